@@ -115,6 +115,8 @@ def assemble(source: Source, visits: Visits, request: Request, ledger: Ledger) -
         source=source.description,
         simulated=request.simulated,
         fingerprint=_digest([*own, code_names, grouping.group_names, grouping.code_groups]),
+        recorded=frozenset(name for table in (source.visits, *source.patients) for name in table.columns),
+        records_end=dates.to_datetimes(np.fmax(visits.admit, visits.discharge).max(keepdims=True))[0],
         shifted_dates=shifted,
         explanation=tuple(ledger.story),
         **grouping._asdict(),
@@ -220,6 +222,7 @@ def _choose_rows(
         "Visits forecast from" if rules.protocol == "paper" else "Live discharges",
         is_row.sum(),
         "visits",
+        len(np.unique(stays.patient[is_row])),
     )
     return is_row
 

@@ -24,10 +24,12 @@ class Ledger:
     story: list[str] = dataclasses.field(default_factory=list)
     describe: Callable[[np.ndarray], list[str]] | None = None
 
-    def count(self, effect: Effect, reason: str, number: int | np.integer, unit: str) -> None:
+    def count(
+        self, effect: Effect, reason: str, number: int | np.integer, unit: str, patients: int | None = None
+    ) -> None:
         """Records a step, unless it dropped or changed nothing."""
         if number or effect in ("read", "kept"):
-            self.steps.append(FlowStep(effect, reason, int(number), unit))
+            self.steps.append(FlowStep(effect, reason, int(number), unit, patients))
 
     def visits(self, effect: Effect, reason: str, visits: np.ndarray, unit: str = "visits") -> None:
         """Records a step that touched these visits, or the stays that they begin."""

@@ -116,7 +116,7 @@ def make_stays(
         starts = chain_starts(patient[kept], admit[kept], reach, TRANSFER_SECONDS)
     ledger.visits("dropped", "Merged into a stay that it overlaps or follows within 6 hours", kept[~starts])
     bounds, first = np.flatnonzero(starts), kept[starts]
-    ledger.count("kept", "Stays", len(first), "visits")
+    ledger.count("kept", "Stays", len(first), "visits", len(np.unique(patient[first])))
     left = np.maximum.reduceat(np.where(in_progress, np.nan, discharge)[kept], bounds)
     no_length = np.logical_and.reduceat(is_backwards[kept], bounds) | (not has_lengths)
     owner = patient[first]

@@ -47,12 +47,16 @@ class CohortRules:
 
 
 class FlowStep(NamedTuple):
-    """One line of the cohort flow: how many of `unit` a rule read, dropped, changed or kept."""
+    """One line of the cohort flow: how many of `unit` a rule read, dropped, changed or kept.
+
+    `patients` is how many people those visits belong to, on the lines that are totals.
+    """
 
     effect: Literal["read", "dropped", "changed", "kept"]
     reason: str
     number: int
     unit: str = "visits"
+    patients: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,6 +94,8 @@ class Cohort:
         source: A short description for reports, with no patient's id and no folder.
         simulated: Whether the patients are invented.
         fingerprint: A digest of the content, the same for any row order or file format.
+        recorded: The columns of the plain format that the source has, whether or not any cell is filled.
+        records_end: The latest admission or discharge in the source, whatever `as_of` says.
         shifted_dates: Whether each patient's dates are shifted, so that there is no common calendar.
         unlisted_codes: Indices in `code_names` of the ICD codes that the code maps do not list.
         explanation: What each rule did to the patient that `load_cohort` was asked about.
@@ -112,6 +118,8 @@ class Cohort:
     source: str
     simulated: bool
     fingerprint: str
+    recorded: frozenset[str] = frozenset()
+    records_end: np.datetime64 | None = None
     shifted_dates: bool = False
     unlisted_codes: tuple[int, ...] = ()
     explanation: tuple[str, ...] = ()

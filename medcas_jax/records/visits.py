@@ -114,7 +114,7 @@ def gather_visits(source: Source, options: ReadOptions, ledger: Ledger, why: str
     keys = _Keys(table)
     rows, size = keys.rows, keys.num_visits
     _check_visit_counts(table, keys)
-    _count_visits(size, source.left_out, ledger)
+    _count_visits(size, keys.num_patients, source.left_out, ledger)
     times = dates.read_times(table, ["admit_time", "discharge_time", *_present(table)], options.date_order)
     admit, discharge, is_spread = _visit_times(table, times, rows, size)
     if why is not None:
@@ -225,13 +225,13 @@ def _check_keys(table: Table) -> None:
             table.refuse(name, rounded, "{} is an id that was rounded as a number. Export ids as text.")
 
 
-def _count_visits(size: int, left_out: Table | None, ledger: Ledger) -> None:
+def _count_visits(size: int, patients: int, left_out: Table | None, ledger: Ledger) -> None:
     counts = {}
     if left_out:
         reason, name = left_out["reason"].sorted(), left_out["visit_id"]
         _, pairs = factorize(name.index.astype(np.int64) * len(reason.values) + reason.index)
         counts = dict(zip(reason.values.to_pylist(), np.bincount(pairs % len(reason.values)), strict=True))
-    ledger.count("read", "Visits read", size + sum(counts.values()), "visits")
+    ledger.count("read", "Visits read", size + sum(counts.values()), "visits", patients)
     for text, count in counts.items():
         ledger.count("dropped", text, count, "visits")
 
