@@ -50,6 +50,8 @@ def plain_rows(
 ) -> pd.DataFrame:
     """Lays visits out with a row for each code, as a hospital would export them at `END`.
 
+    The column `simulated` holds 1, so that whatever is made from the rows can say that they are invented.
+
     Args:
         people: From `draw_people`, with `death_day` (NaN for the living) if anybody dies.
         visits: `patient` (a row of `people`), `number`, `admit_day`, `discharge_day`, `age` and `elective`.
@@ -66,6 +68,7 @@ def plain_rows(
         age=visits["age"].astype(np.int16),
         **{name: people[name].array.take(patient) for name in ("sex", "race", "insurance")},
         admission_type=labels(["emergency", "elective"], visits["elective"].to_numpy()),
+        simulated=np.int8(1),
     )
     uncoded = np.flatnonzero(np.bincount(entries[0], minlength=len(visits)) == 0)
     visit = np.concatenate([entries[0], uncoded])

@@ -80,7 +80,7 @@ def simulate_psychiatric_unit(
         for number in range(num_patients)
         for row in _patient_rows(f"P{number + 1:06d}", f"{seed}/{number}", words_per_note)
     ]
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows).assign(simulated=1)
     return table.astype(dict.fromkeys(("admit_time", "discharge_time", "death_time"), "datetime64[us]"))
 
 

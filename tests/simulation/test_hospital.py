@@ -9,6 +9,7 @@ from medcas_jax.records.loading import load_cohort
 from medcas_jax.simulation import hospital
 from medcas_jax.simulation.hospital import simulate_hospital
 from medcas_jax.simulation.plain import END
+from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
 from medcas_jax.simulation.shapes import SHAPES
 from medcas_jax.simulation.vocabulary import categories
 
@@ -101,3 +102,8 @@ def test_the_command_names_a_wrong_flag(arguments, capsys, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     assert simulate_ehr.main(arguments) == 2
     assert "Give --" in capsys.readouterr().err
+
+
+def test_every_simulator_marks_every_row_as_simulated():
+    tables = [simulate_hospital(20), simulate_hospital(20, shape="hf"), simulate_psychiatric_unit(5)]
+    assert [set(table["simulated"]) for table in tables] == [{1}] * 3
