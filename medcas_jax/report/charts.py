@@ -1,51 +1,35 @@
 """Charts as inline SVG: the same bytes for the same data, with labels that stay text.
 
-Series differ in dash pattern as well as in colour, so they can be told apart in grey print.
+Series differ in dash pattern as well as in colour, so they can be told apart in grey print. No chart is
+orange: on a page that colour marks a notice, and nothing else.
 """
 
 import dataclasses
-import io
 import itertools
-import re
 import textwrap
-import warnings
+import unicodedata
 from collections.abc import Callable, Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from medcas_jax.metrics.bootstrap import Interval
+from medcas_jax.report.canvas import GREY, Canvas
 from medcas_jax.report.page import Drawing
 from medcas_jax.report.small_counts import pooled_cuts
 
-# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-GREY = "#77828c"
+# From the palettes of Okabe and Ito and of Tol, for readers with any common colour blindness.
+COLOURS = ("#0072b2", "#009e73", "#882255", "#000000", "#56b4e9", "#cc79a7", "#8a8a2e")
+GROUP_COLOURS = COLOURS[2:]
+"""For groups of patients, on a page where the first two stand for the model and its reference."""
 _DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (2.5, 2.5))
-_LONGEST_LABEL = 48
-_STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "medcas",
-    "text.parse_math": False,
-    "text.hinting": "none",
-    "font.size": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": GREY,
-    "axes.axisbelow": True,
-    "axes.titley": 1.0,
-    "axes.formatter.useoffset": False,
-    "grid.color": "#e6eaee",
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
-    "xtick.major.pad": 5,
-    "ytick.major.pad": 5,
-}
+_LETTER_INCHES = 0.08
+_LINE_INCHES = 0.16
+_LETTERS_BESIDE = 14  # On a phone, a row's label stands above it if it is longer than this.
+_LETTERS_A_LINE = 45
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,28 +66,10 @@ def draw(
 ) -> Drawing:
     """Gives `paint` empty axes in the report's style, and returns what it drew.
 
-    Margins are fixed, because measuring the labels would draw each chart twice.
+    A `wide` chart is painted a second time for phones, which `paint` can tell by `canvas.is_narrow`.
     """
-    width_inches = 9.6 if wide else 4.8
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
-        # The browser sets the text, in whichever of its fonts has the letters.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((width_inches, height_inches))
-        width, height = width_inches - left_inches - 0.25, height_inches - 0.65
-        axes = figure.add_axes(
-            (left_inches / width_inches, 0.53 / height_inches, width / width_inches, height / height_inches)
-        )
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
-        axes.set(xlabel=x_label, ylabel=y_label)
-        axes.xaxis.set_label_coords(0.5, -0.31 / height)
-        axes.yaxis.set_label_coords(-(left_inches - 0.2) / width, 0.5)
-        paint(axes)
-        text = io.StringIO()
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return Drawing(_inline(text.getvalue()), wide=wide)
+    canvas = Canvas(paint, x_label, y_label, height_inches, left_inches)
+    return canvas.drawing(narrow=canvas if wide else None)
 
 
 def lines(
@@ -117,13 +83,14 @@ def lines(
     y_percent: bool = False,
     log_x: bool = False,
     x_labels: Sequence[str] = (),
+    colours: Sequence[str] = COLOURS,
     wide: bool = False,
 ) -> Drawing:
     """Draws lines, with a legend if there are several. `percent` axes take shares from 0 to 1.
 
     `x_labels` name the positions 0, 1 and so on.
     """
-    main = zip(itertools.cycle(COLOURS), itertools.cycle(_DASHES))
+    main = zip(itertools.cycle(colours), itertools.cycle(_DASHES))
     guides = zip(itertools.repeat(GREY), itertools.cycle(((2.5, 2.5), ())))
     styles = [next(guides if line.guide else main) for line in series]
 
@@ -143,23 +110,20 @@ def lines(
         _format_axis(axes.yaxis, y_percent)
         axes.grid()
 
-    legend = [
-        (line.label, colour, " ".join(f"{2 * dash:g}" for dash in dashes) or "none")
-        for line, (colour, dashes) in zip(series, styles, strict=True)
-        if line.label
-    ]
-    drawing = draw(paint, x_label=x_label, y_label=y_label, wide=wide)
-    return dataclasses.replace(drawing, legend=legend if len(series) > 1 else ())
+    legend = [(line.label, *style) for line, style in zip(series, styles, strict=True) if line.label]
+    canvas = Canvas(paint, x_label, y_label, legend=legend if len(series) > 1 else ())
+    return canvas.drawing(narrow=canvas if wide else None)
 
 
 def bars(
     labels: Sequence[str], values: ArrayLike, x_label: str, *, percent: bool = False, wide: bool = False
 ) -> Drawing:
-    """Draws a horizontal bar for each label, the first at the top. Negative bars have another colour."""
+    """Draws a horizontal bar for each label, the first at the top."""
     lengths = np.asarray(values, float)
 
-    def paint(axes: Axes) -> None:
-        axes.barh(range(len(labels)), lengths, 0.7, color=[COLOURS[int(length < 0)] for length in lengths])
+    def paint(axes: Axes, thickness: float) -> None:
+        axes.barh(range(len(labels)), lengths, thickness, color=COLOURS[0])
+        axes.axvline(0, color=GREY, linewidth=0.8)
 
     return _labelled_rows(paint, labels, x_label, percent, wide)
 
@@ -170,18 +134,23 @@ def dots(
     x_label: str,
     *,
     reference: float | None = None,
+    filled: Sequence[bool] | None = None,
     percent: bool = False,
     wide: bool = False,
 ) -> Drawing:
-    """Draws an estimate and its interval for each label, and a vertical line at `reference`."""
-    estimate, low, high = np.array(intervals, float).reshape(-1, 3).T
+    """Draws an estimate and its interval for each label, and a vertical line at `reference`.
 
-    def paint(axes: Axes) -> None:
+    A dot is hollow where `filled` is false.
+    """
+    estimate, low, high = np.array(intervals, float).reshape(-1, 3).T
+    faces = [COLOURS[0] if fill else "white" for fill in filled or [True] * len(labels)]
+
+    def paint(axes: Axes, _thickness: float) -> None:
         if reference is not None:
             axes.axvline(reference, color=GREY, linewidth=1, dashes=(2.5, 2.5))
         rows = np.arange(len(labels))
         axes.plot(_segments(low, high), _segments(rows, rows), color=COLOURS[0], linewidth=1.5)
-        axes.plot(estimate, rows, "o", color=COLOURS[0], markersize=5)
+        axes.scatter(estimate, rows, 32, facecolors=faces, edgecolors=COLOURS[0], zorder=3)
 
     return _labelled_rows(paint, labels, x_label, percent, wide)
 
@@ -245,39 +214,48 @@ def _segments(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def _labelled_rows(
-    paint_rows: Callable[[Axes], None], labels: Sequence[str], x_label: str, percent: bool, wide: bool
+    paint_rows: Callable[[Axes, float], None], labels: Sequence[str], x_label: str, percent: bool, wide: bool
 ) -> Drawing:
-    longest = _LONGEST_LABEL if wide else _LONGEST_LABEL * 2 // 3
-    wrapped = [
-        textwrap.wrap(" ".join(label.split()), longest, max_lines=2, placeholder="…") for label in labels
-    ]
-    is_wrapped = any(len(label) > 1 for label in wrapped)
-    texts = ["\n".join(label) for label in wrapped]
+    """`paint_rows` takes the axes and the share of a row that a bar may fill."""
+    texts = [_wrapped(label) for label in labels]
+    lines_a_label = max((text.count("\n") + 1 for text in texts), default=1)
+    letters = max((_letters(line) for text in texts for line in text.splitlines()), default=0)
 
-    def paint(axes: Axes) -> None:
-        paint_rows(axes)
-        axes.set_yticks(range(len(texts)), texts, fontsize=8.5 if is_wrapped else 9.5, linespacing=0.95)
-        axes.set_ylim(len(texts) - 0.4, -0.6)
-        _format_axis(axes.xaxis, percent)
-        axes.grid(axis="x")
+    def canvas(beside: bool) -> Canvas:
+        row_inches = _LINE_INCHES * lines_a_label + (0.07 if beside else 0.25)
 
-    letters = max(
-        (len(text) + 0.3 * sum(map(str.isupper, text)) for label in wrapped for text in label), default=0
+        def paint(axes: Axes) -> None:
+            paint_rows(axes, 0.15 / row_inches)
+            axes.set_yticks(range(len(texts) * beside), texts * beside)
+            axes.set_ylim(len(texts) - 0.4, -0.6 if beside else -0.8)
+            axes.spines["left"].set_visible(beside)
+            for row, text in enumerate([] if beside else texts):
+                place = axes.get_yaxis_transform()
+                axes.text(0.01, row - 0.09 / row_inches, text, transform=place, va="bottom")
+            _format_axis(axes.xaxis, percent)
+            axes.grid(axis="x")
+
+        left_inches = 0.25 + _LETTER_INCHES * letters * beside
+        return Canvas(paint, x_label, "", 0.9 + row_inches * len(texts), left_inches)
+
+    narrow = canvas(beside=letters <= _LETTERS_BESIDE)
+    return canvas(beside=True).drawing(narrow) if wide else narrow.drawing()
+
+
+def _wrapped(label: str) -> str:
+    text = " ".join(label.split())
+    width = round(_LETTERS_A_LINE * len(text) / _letters(text)) if text else _LETTERS_A_LINE
+    return "\n".join(textwrap.wrap(text, width, max_lines=2, placeholder="…"))
+
+
+def _letters(text: str) -> float:
+    """About how many lower-case letters the text is as wide as."""
+    return sum(
+        1.8 if unicodedata.east_asian_width(letter) in "WF" else 1.3 if letter.isupper() else 1
+        for letter in text
     )
-    row_inches, letter_inches = (0.27, 0.068) if is_wrapped else (0.22, 0.075)
-    height_inches, left_inches = 0.9 + row_inches * len(texts), 0.25 + letter_inches * letters
-    return draw(paint, x_label=x_label, wide=wide, height_inches=height_inches, left_inches=left_inches)
 
 
 def _format_axis(axis: Axis, percent: bool) -> None:
     if percent:
         axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6) + 0:g}%")
-
-
-def _inline(document: str) -> str:
-    """Drops the XML prologue, and the ids and the style sheet that would clash with others on a page."""
-    svg = document[document.index("<svg") :]
-    svg = re.sub(r'<g id="[^"]*"', "<g", svg)
-    svg = re.sub(r"<style.*?</style>", "", svg, count=1)
-    svg = re.sub(r"^<svg[^>]*( viewBox=\"[^\"]*\")[^>]*>", r'<svg\1 stroke-linejoin="round">', svg)
-    return re.sub(r"\s*\n\s*", " ", svg)

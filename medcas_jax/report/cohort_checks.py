@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from medcas_jax.records import listing
 from medcas_jax.records.schema import Cohort
 from medcas_jax.report import charts
+from medcas_jax.report.canvas import is_narrow
 from medcas_jax.report.page import Block, Cell, Chart, Drawing, Paragraph, Section, Table
 from medcas_jax.report.small_counts import SMALLEST_SHOWN, format_count, format_share
 
@@ -85,11 +86,12 @@ def _spans(months: np.ndarray) -> str:
 def _by_month(months: np.ndarray, heights: np.ndarray, hidden: np.ndarray, y_label: str) -> Drawing:
     numbers = months.astype(np.int64)
     edges = np.append(numbers, numbers[-1] + 1)
-    step = next((step for step in (1, 3, 6, 12, 24, 60, 120) if len(months) <= 12 * step), 600)
 
     def paint(axes: Axes) -> None:
         axes.stairs(np.nan_to_num(heights), edges, fill=True, color=charts.COLOURS[0], alpha=0.85)
         axes.stairs(hidden * SMALLEST_SHOWN / 2, edges, fill=True, color=charts.GREY)
+        most_ticks = 4 if is_narrow(axes) else 10
+        step = next((n for n in (1, 3, 6, 12, 24, 60, 120, 600) if len(months) <= most_ticks * n), 1200)
         ticked = numbers % step == 0
         axes.set_xticks(numbers[ticked] + 0.5, [str(month) for month in months[ticked]])
         axes.grid(axis="y")

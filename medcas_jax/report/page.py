@@ -3,15 +3,20 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 
 from medcas_jax import files
 from medcas_jax.metrics.bootstrap import NOT_AVAILABLE, Interval
 
 Cell = str | int | float | Interval | None
+
+_PHONE_LETTERS = 43  # How many digits of a table's type stand side by side on a phone.
+_WRAPPED_LETTERS = 12  # The narrowest column in which sentences still read well.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Table:
         note: Below it, in small print.
         text_columns: How many columns, from the left, hold words. The rest are aligned as numbers.
         strong_rows: The positions of rows to set in bold.
+        strong_cells: The row and column of each further cell to set in bold.
     """
 
     columns: Sequence[str]
@@ -68,6 +74,26 @@ class Table:
     note: str = ""
     text_columns: int = 1
     strong_rows: Collection[int] = ()
+    strong_cells: Collection[tuple[int, int]] = ()
+
+    @property
+    def fits_phone(self) -> bool:
+        """Whether a phone has room for its columns. If not, each row is shown there as a card."""
+        letters = 0
+        for place, header in enumerate(self.columns):
+            texts = [format_cell(row[place]) for row in self.rows if len(row) > max(place, 1)]
+            if place < self.text_columns:
+                widths = [min(len(text), _WRAPPED_LETTERS) for text in texts]
+            else:
+                widths = [len(word) for text in texts for word in text.split()]
+            letters += max([*widths, *map(len, header.split())], default=0) + 2
+        return letters <= _PHONE_LETTERS
+
+    @property
+    def cell_letters(self) -> int:
+        """The length of the longest figure or interval, which sets how many stand abreast on a card."""
+        cells = (format_cell(cell) for row in self.rows for cell in row[1:])
+        return max((len(part) for text in cells for part in _split_detail(text)), default=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,12 +103,15 @@ class Drawing:
     Attributes:
         svg: The markup.
         legend: A label, a colour and an SVG dash pattern for each series.
-        wide: Whether it takes the page's width. Other charts stand two to a row.
+        narrow_svg: For a chart that takes the page's width, the same drawn for a phone. Other charts stand
+            two to a row, and fit a phone as they are.
+        as_file: Given a format such as `pdf` and a line to print under it, gives it as a file of its own.
     """
 
     svg: str
     legend: Sequence[tuple[str, str, str]] = ()
-    wide: bool = False
+    narrow_svg: str = ""
+    as_file: Callable[[str, str], bytes] = dataclasses.field(kw_only=True, compare=False, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,8 +127,11 @@ Block = Paragraph | Bullets | Heading | KeyFigures | Table | Chart
 
 @dataclasses.dataclass(frozen=True)
 class Section:
+    """A titled part of a page. `companions` are the CSV files that its text points to, by name."""
+
     title: str
     blocks: Sequence[Block]
+    companions: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict, compare=False)
 
 
 def format_cell(cell: Cell) -> str:
@@ -109,6 +141,12 @@ def format_cell(cell: Cell) -> str:
     if isinstance(cell, numbers.Real):
         return f"{float(cell):.3f}" if math.isfinite(cell) else NOT_AVAILABLE
     return NOT_AVAILABLE if cell is None else str(cell)
+
+
+def _split_detail(text: str) -> tuple[str, str]:
+    """Parts a figure from what follows it in brackets, such as its interval."""
+    match = re.fullmatch(r"([-+\d].*?) ([(\[].*[)\]])", text)
+    return (match[1], match[2]) if match else (text, "")
 
 
 def render_page(
@@ -129,7 +167,9 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(cell=format_cell, kind=lambda block: type(block).__name__)
+    environment.filters.update(
+        cell=format_cell, split_detail=_split_detail, kind=lambda block: type(block).__name__
+    )
     template = environment.get_template("page.html")
     return template.render(title=title, sections=sections, subtitle=subtitle, notices=notices)
 
@@ -137,5 +177,8 @@ def render_page(
 def write_page(
     path: Path, title: str, sections: Sequence[Section], *, subtitle: str = "", notices: Sequence[str] = ()
 ) -> None:
-    """Writes what `render_page` returns, whole or not at all."""
+    """Writes what `render_page` returns, whole or not at all, and the sections' companions beside it."""
+    for section in sections:
+        for name, table in section.companions.items():
+            files.write_csv(path.with_name(name), table)
     files.write_text(path, render_page(title, sections, subtitle=subtitle, notices=notices))

@@ -10,6 +10,7 @@ from matplotlib import dates as plot_dates
 from matplotlib.axes import Axes
 
 from medcas_jax.report import charts
+from medcas_jax.report.canvas import is_narrow
 from medcas_jax.report.page import (
     Block,
     Chart,
@@ -22,7 +23,7 @@ from medcas_jax.report.page import (
     write_page,
 )
 
-_MOST_LABELS = 40
+_LABELS_AN_INCH = 3.3
 _MOST_BARS = 20
 _MOST_ROWS = 200
 _MOST_GROUPS = 4
@@ -87,7 +88,8 @@ def _forecast(story: PatientStory) -> list[Block]:
             for name, title in titles.items()
             if name in curve
         ]
-        drawing = charts.lines(series, f"Days from {story.start}", "Risk", y_percent=True)
+        colours = (charts.COLOURS[0], charts.GROUP_COLOURS[0])
+        drawing = charts.lines(series, f"Days from {story.start}", "Risk", y_percent=True, colours=colours)
         blocks.append(Chart(drawing, "The chance of each outcome by each day."))
     if len(groups):
         drawing = charts.bars(list(groups["label"]), groups["chance"], "Chance", percent=True)
@@ -96,10 +98,10 @@ def _forecast(story: PatientStory) -> list[Block]:
 
 
 def _reasons(story: PatientStory) -> list[Block]:
-    caption = "The stays so far."
+    caption = "The stays so far. The latest is black."
     if "parent" in story.stays:
-        caption = (
-            "An arc joins each stay to the earlier one that the model thinks set it off, thicker if surer. "
+        caption += (
+            " An arc joins each stay to the earlier one that the model thinks set it off, thicker if surer. "
             "A larger dot weighs more in this forecast. This describes the model, and does not prove a cause."
         )
         attention = story.stays["attention"]
@@ -121,6 +123,7 @@ def _timeline(stays: pd.DataFrame) -> Drawing:
     days = plot_dates.date2num(stays["admit_time"])
     span = max(np.ptp(days), 30.0)
     turn = np.linspace(0, np.pi, 40)
+    colours = [charts.GREY] * (len(days) - 1) + ["black"]
 
     def paint(axes: Axes) -> None:
         axes.axhline(0, color=charts.GREY, linewidth=0.8, zorder=1)
@@ -130,26 +133,27 @@ def _timeline(stays: pd.DataFrame) -> Drawing:
                 axes.plot(
                     days[parent] + reach * (1 - np.cos(turn)) / 2,
                     np.sqrt(reach / span) * np.sin(turn),
-                    color=charts.COLOURS[stay == len(stays) - 1],
+                    color=colours[stay],
                     linewidth=0.6 + 5 * stays["parent_weight"].iloc[stay],
                     alpha=0.7,
                     zorder=2,
                 )
         sizes = 18 + 260 * np.asarray(stays.get("attention", 0.1))
-        colours = [charts.COLOURS[0]] * (len(days) - 1) + [charts.COLOURS[1]]
         axes.scatter(days, np.zeros(len(days)), sizes, colours, edgecolors="white", linewidths=0.6, zorder=3)
-        labelled = np.inf
+        labelled, most_labels = np.inf, _LABELS_AN_INCH * axes.bbox.width / axes.figure.dpi
         for number, day in reversed(list(enumerate(days, 1))):
-            if labelled - day > span / _MOST_LABELS:
+            if labelled - day > span / most_labels:
                 axes.text(day, -0.2, str(number), ha="center", va="center")
                 labelled = day
-        locator = plot_dates.AutoDateLocator(minticks=3, maxticks=8)
-        axes.xaxis.set(major_locator=locator, major_formatter=plot_dates.AutoDateFormatter(locator))
+        locator = plot_dates.AutoDateLocator(minticks=2, maxticks=5 if is_narrow(axes) else 10)
+        axes.xaxis.set(
+            major_locator=locator, major_formatter=plot_dates.ConciseDateFormatter(locator, show_offset=False)
+        )
         middle = (days[0] + days[-1]) / 2
         axes.set(xlim=(middle - 0.54 * span, middle + 0.54 * span), ylim=(-0.33, 1.05), yticks=[])
         axes.spines["left"].set_visible(False)
 
-    label = "Admission, with the stay's number in the table below"
+    label = "Admission, with the stay's number"
     return charts.draw(paint, x_label=label, wide=True, height_inches=2.3, left_inches=0.3)
 
 

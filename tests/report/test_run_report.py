@@ -20,6 +20,7 @@ from medcas_jax.report.run.subgroups import subgroup_section
 from medcas_jax.report.run.summary import summary_section
 from tests.browser import browser  # noqa: F401
 from tests.metrics.cohorts import random_cohort
+from tests.report.legibility import legibility_faults
 
 MARKUP = "<img src=x onerror=alert(1)>"
 INFO = RunInfo(
@@ -113,11 +114,7 @@ def test_the_report_works_offline_on_a_screen_a_phone_and_paper(run, browser):  
     page.get_by_role("link", name="Whom to call").click()
     assert abs(page.get_by_role("heading", name="Whom to call").bounding_box()["y"]) < 60
 
-    page.set_viewport_size({"width": 380, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 688, "height": 1000})  # A4 within its margins.
-    assert page.evaluate("document.documentElement.scrollWidth") <= 688
+    assert legibility_faults(page) == []
     assert page.pdf().startswith(b"%PDF")
 
 

@@ -32,8 +32,13 @@ def safe_cuts(bins: np.ndarray, num_bins: int, readmitted: np.ndarray) -> np.nda
     return pooled_cuts(np.column_stack(counts))
 
 
-def calibration_chart(samples: Mapping[str, Sample], time_days: float, caption: str) -> list[Chart]:
-    """Returns a chart of observed against forecast risk, or none if no sample fills two bands."""
+def calibration_chart(
+    samples: Mapping[str, Sample], time_days: float, caption: str, *, same_rows: bool
+) -> list[Chart]:
+    """Returns a chart of observed against forecast risk, or none if no sample fills two bands.
+
+    The samples are methods on the `same_rows`, or else groups of patients.
+    """
     series = [_calibration_series(label, sample, time_days) for label, sample in samples.items()]
     if not any(np.size(line.x) > 1 for line in series):
         return []
@@ -47,6 +52,7 @@ def calibration_chart(samples: Mapping[str, Sample], time_days: float, caption: 
         y_range=span,
         x_percent=True,
         y_percent=True,
+        colours=charts.COLOURS if same_rows else charts.GROUP_COLOURS,
     )
     return [Chart(drawing, caption)]
 
@@ -80,6 +86,7 @@ def decision_chart(samples: Mapping[str, Sample], caption: str, *, same_rows: bo
         x_range=(0, min(thresholds[-1], 1.1 * last)),
         y_range=(-0.12 * highest, 1.05 * highest),
         x_percent=True,
+        colours=charts.COLOURS if same_rows else charts.GROUP_COLOURS,
     )
     return [Chart(drawing, caption)]
 

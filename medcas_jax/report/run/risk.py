@@ -67,7 +67,7 @@ def calibration_section(findings: Findings) -> Section:
             rows.append([method_label(name), f"{scores[at_time('predicted', time)].estimate:.1%}", *cells])
         if is_open:
             caption = f"Calibration for readmission within {time:g} days."
-            drawn += calibration_chart(_samples(findings, time), time, caption)
+            drawn += calibration_chart(_samples(findings, time), time, caption, same_rows=True)
     text = (
         "A well calibrated risk of 20% comes true for 20% of discharges. Observed risks are Aalen-Johansen "
         "estimates, with death competing. Observed over expected, and the slope, should be near 1, and the "

@@ -184,6 +184,6 @@ def _charts(title: str, samples: dict[str, Sample], time_days: float) -> list[Bl
     if len(lines) < 2:
         return []
     return [
-        *calibration_chart(lines, time_days, f"Calibration by {title.lower()}."),
+        *calibration_chart(lines, time_days, f"Calibration by {title.lower()}.", same_rows=False),
         *decision_chart(lines, f"Decision curves by {title.lower()}.", same_rows=False),
     ]
