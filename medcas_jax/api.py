@@ -23,7 +23,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
 from medcas_jax.prediction import assessment, reading, table
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.locations import lasting_options
+from medcas_jax.records.locations import input_paths, lasting_options
 from medcas_jax.records.schema import Cohort, CohortRules
 from medcas_jax.records.source import Date
 from medcas_jax.records.splits import split_cohort
@@ -116,7 +116,9 @@ class Model:
         """Writes a run that `load` and the commands open, with its report if it was fitted here."""
         run = self.run
         job = {"data": run.origin["fingerprint"], "settings": [run.name, dataclasses.asdict(run.method)]}
-        with output.output_folder(Path(folder).expanduser(), "save", job, overwrite=overwrite) as out:
+        names = output.RUN if self._cohort is None else (*output.RUN, *output.SCORES)
+        inputs = input_paths(run.origin.get("options", {}))
+        with output.output_folder(output.Destination(folder, names, inputs, overwrite), "save", job) as out:
             if self._cohort is None:
                 runs.write_run(run, out.results)
             else:

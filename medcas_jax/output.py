@@ -3,21 +3,43 @@
 import hashlib
 import itertools
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 
-from medcas_jax import files
+from medcas_jax import files, ownership
 from medcas_jax.errors import UserError
+from medcas_jax.ownership import JOB
 
-_JOB = "job.json"
-_UNFINISHED = ".unfinished"
+# What results are made of, so that a file in their way is found before the work starts.
+SCORES = ("metrics.json", "report.html")
+RUN = ("run.json", "model", "split.csv", "stays.npy")
+NOTES_RUN = ("model.json", "model.npz", "split.csv")
+
+_UNFINISHED, _RESULTS, _SCRATCH = ".unfinished", "results", "scratch"
 _READY = ".ready"
-_LOCK = ".lock"
+_LOCK = ".medcas.lock"
+
+
+class Destination(NamedTuple):
+    """Where a job's results are to go.
+
+    Attributes:
+        out: The folder. `None` picks one under `runs/`: this job's unfinished one, or else a new one.
+        names: The files and folders that the job writes there.
+        inputs: The files and folders that it reads, which are never replaced.
+        overwrite: Whether to replace an earlier result of ours, or another job's unfinished one.
+    """
+
+    out: str | Path | None
+    names: Sequence[str]
+    inputs: Sequence[Path] = ()
+    overwrite: bool = False
 
 
 class Output(NamedTuple):
@@ -34,38 +56,50 @@ class Output(NamedTuple):
     scratch: Path
 
 
+def check(destination: Destination) -> None:
+    """Refuses a destination that `output_folder` would refuse for any job. It writes nothing."""
+    if destination.out is None:
+        return
+    folder = Path(destination.out).expanduser()
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give --out a folder.")
+    for name, is_ours in ((_UNFINISHED, _is_our_work), (_READY, _is_our_result)):
+        if os.path.lexists(folder / name) and not is_ours(folder / name):
+            raise ownership.in_the_way(folder / name)
+    if not ownership.read_record(folder / _READY):
+        ownership.require_replaceable(folder, destination.names, destination.inputs)
+        if not (folder / _READY).exists():
+            _require_no_result(folder, destination.overwrite)
+
+
 @contextmanager
-def output_folder(
-    out: str | Path | None, command: str, identity: Mapping[str, Any], *, overwrite: bool = False
-) -> Iterator[Output]:
+def output_folder(destination: Destination, command: str, identity: Mapping[str, Any]) -> Iterator[Output]:
     """Claims a folder for a job, and publishes the job's results there when the block ends well.
 
     An earlier result stays whole until then, so a failed `--overwrite` loses nothing.
 
     Args:
-        out: The folder. `None` picks one under `runs/`: this job's unfinished one, or else a new one.
+        destination: The folder, and what may be replaced in it.
         command: The command's name.
         identity: The data fingerprint and every setting that changes the result, as JSON values.
-        overwrite: Whether to replace a finished result, or another job's unfinished one.
 
     Raises:
-        UserError: If another process or another result holds the folder.
+        UserError: If another process, another result or a file of the user's is in the way.
     """
     job = files.jsonable({"command": command, **identity})
-    folder = Path(out).expanduser() if out is not None else _default_folder(job)
-    if folder.is_file():
-        raise UserError(f"{folder} is a file. Give --out a folder.")
+    folder = _default_folder(job) if destination.out is None else Path(destination.out).expanduser()
+    check(destination._replace(out=folder))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with exclusive(folder):
         work = folder / _UNFINISHED
-        output = Output(folder, work / "results", work / "scratch")
+        output = Output(folder, work / _RESULTS, work / _SCRATCH)
         # A job that was killed while moving its results in is finished for it, and may run to its end again.
         was_publishing = (folder / _READY).exists()
         if was_publishing:
-            _publish(folder)
-        if (folder / _JOB).exists() and not (overwrite or (was_publishing and _claimant(work) == job)):
-            raise UserError(f"{folder} holds a finished result. Choose another --out, or add --overwrite.")
-        _claim(work, job, overwrite)
+            _publish(folder, destination.inputs)
+            ownership.require_replaceable(folder, destination.names, destination.inputs)
+        _require_no_result(folder, destination.overwrite or (was_publishing and _claimant(work) == job))
+        _claim(work, job, destination.overwrite)
         shutil.rmtree(output.results, ignore_errors=True)
         output.results.mkdir(mode=0o700)
         output.scratch.mkdir(mode=0o700, exist_ok=True)
@@ -73,16 +107,14 @@ def output_folder(
             yield output
         except Exception:
             if not any(output.scratch.iterdir()):
-                shutil.rmtree(work, ignore_errors=True)  # Nothing to resume, so a corrected command may run.
+                _discard(work)  # Nothing to resume, so a corrected command may run.
             raise
-        names = sorted(path.name for path in output.results.iterdir())
-        taken = [name for name in names if (folder / name).exists()]
-        if taken and not overwrite and not (folder / _JOB).exists():
-            raise UserError(f"{folder / taken[0]} is in the way. Move it, or add --overwrite.")
-        files.write_json(output.results / _JOB, {"job": job, "files": names})
+        record = ownership.describe(output.results, job)
+        ownership.require_replaceable(folder, record["files"], destination.inputs)
+        files.write_json(output.results / JOB, record)
         output.results.rename(folder / _READY)
-        _publish(folder)
-        shutil.rmtree(work)
+        _publish(folder, destination.inputs)
+        _discard(work)
 
 
 @contextmanager
@@ -101,13 +133,41 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 def require_whole(folder: Path) -> None:
     """Refuses to read a folder whose results are not all in place."""
-    if (folder / _READY).exists() or ((folder / _UNFINISHED).exists() and not (folder / _JOB).exists()):
+    if ownership.read_record(folder / _READY) or (
+        _claimant(folder / _UNFINISHED) and not (folder / JOB).exists()
+    ):
         raise UserError(f"{folder} is not finished. Give the command that started it again.")
 
 
-def _claimant(work: Path) -> Any:
+def _require_no_result(folder: Path, overwrite: bool) -> None:
+    if not overwrite and (record := ownership.read_record(folder)):
+        raise UserError(
+            f"{folder} holds a finished result of {record['job']['command']}. "
+            "Choose another --out, or add --overwrite to replace that result."
+        )
+
+
+def _claimant(work: Path) -> dict[str, Any] | None:
     """The job that the unfinished work belongs to, if any."""
-    return files.read_json(work / _JOB) if (work / _JOB).exists() else None
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, UserError):
+        match files.read_json(work / JOB):
+            case {"command": str()} as job:
+                return job
+    return None
+
+
+def _is_our_work(work: Path) -> bool:
+    if work.is_symlink() or not work.is_dir():
+        return False
+    # A kill may leave the temporary file of the claim.
+    names = {path.name for path in work.iterdir() if not path.match(f".{JOB}.*.tmp")}
+    return not names or (names <= {JOB, _RESULTS, _SCRATCH} and _claimant(work) is not None)
+
+
+def _is_our_result(ready: Path) -> bool:
+    if ready.is_symlink() or not ready.is_dir():
+        return False
+    return ownership.read_record(ready) is not None or not any(ready.iterdir())
 
 
 def _claim(work: Path, job: dict[str, Any], overwrite: bool) -> None:
@@ -120,35 +180,41 @@ def _claim(work: Path, job: dict[str, Any], overwrite: bool) -> None:
             f"{work.parent} holds an unfinished job with other {', '.join(changed)}. "
             "Give its own command to resume it, choose another --out, or add --overwrite."
         )
-    shutil.rmtree(work, ignore_errors=True)
+    _discard(work)
     work.mkdir(mode=0o700)
-    files.write_json(work / _JOB, job)
+    files.write_json(work / JOB, job)
 
 
-def _publish(folder: Path) -> None:
+def _discard(work: Path) -> None:
+    """Removes the claim last, so that what a kill leaves is still known as ours."""
+    for path in (work / _RESULTS, work / _SCRATCH, work):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _publish(folder: Path, inputs: Sequence[Path]) -> None:
     """Moves ready results in, over the earlier job's files and no others. Safe to repeat after a kill."""
     ready = folder / _READY
-    if (ready / _JOB).exists():
-        if (folder / _JOB).exists():
-            earlier = files.read_json(folder / _JOB)["files"]
-            for path in folder.iterdir():
-                if path.name in earlier:
-                    _remove(path)
-            (folder / _JOB).unlink()
-        for path in sorted(ready.iterdir(), key=lambda path: path.name == _JOB):
-            _remove(folder / path.name)
-            path.rename(folder / path.name)
-    ready.rmdir()
+    if (ready / JOB).exists():
+        names = [name for name in ownership.names_in(ready) if name != JOB]
+        ownership.require_replaceable(folder, names, inputs)
+        for name in ownership.recorded_files(folder):
+            (folder / name).unlink()
+            _remove_empty_parents(folder, name)
+        (folder / JOB).unlink(missing_ok=True)
+        for name in (*names, JOB):
+            (folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (ready / name).rename(folder / name)
+            _remove_empty_parents(ready, name)
+    shutil.rmtree(ready)
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _remove_empty_parents(folder: Path, name: str) -> None:
+    with suppress(OSError):
+        for parent in Path(name).parents[:-1]:
+            (folder / parent).rmdir()
 
 
 def _default_folder(job: dict[str, Any]) -> Path:
     digest = hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:8]
     names = (f"{job['command']}-{digest}" + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
-    return next(folder for name in names if not ((folder := Path("runs", name)) / _JOB).exists())
+    return next(folder for name in names if not ((folder := Path("runs", name)) / JOB).exists())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from medcas_jax import cli
-from medcas_jax.commands import data_flags
+from medcas_jax.commands import data_flags, output_flags
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -29,6 +29,8 @@ def build_from_flags(values: flags.FlagValues) -> None:
     from medcas_jax import files, output
     from medcas_jax.records import listing, splits
 
+    names = ["cohort.csv", "flow.csv", "unmapped_codes.csv", "table1.csv", "report.html"]
+    destination = output_flags.destination(values, [*names, "split.csv"] if values.split_date else names)
     rules = data_flags.rules_from_flags(values, values.preset)
     cohort = whole = data_flags.cohort_from_flags(values, rules, as_of=values.as_of, why=values.why)
     split = None
@@ -41,7 +43,7 @@ def build_from_flags(values: flags.FlagValues) -> None:
     from medcas_jax.report import cohort as report
 
     identity = {"data": cohort.fingerprint, "rules": dataclasses.asdict(rules)}
-    with output.output_folder(values.out, "build_cohort", identity, overwrite=values.overwrite) as out:
+    with output.output_folder(destination, "build_cohort", identity) as out:
         files.write_csv(out.results / "cohort.csv", listing.cohort_table(cohort))
         files.write_csv(out.results / "flow.csv", pd.DataFrame(cohort.flow))
         files.write_csv(out.results / "unmapped_codes.csv", listing.unlisted_table(whole))

@@ -12,9 +12,11 @@ from collections.abc import Sequence
 from absl import flags
 
 from medcas_jax import cli, runtime
-from medcas_jax.commands import data_flags, train_medcas
+from medcas_jax.commands import data_flags, output_flags, train_medcas
 
 _log = logging.getLogger(__name__)
+
+_TABLES = ("results", "intervals", "cold_start", "tuning", "split", "sweeps", "failures")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -61,10 +63,12 @@ def compare_from_flags(values: flags.FlagValues) -> None:
         values.trials or tuning.DEFAULT_TRIALS,
         range(values.seed, values.seed + values.seeds),
     )
+    names = [*(f"{name}.csv" for name in _TABLES), "tables", "report.html"]
+    destination = output_flags.destination(values, names)
     cohort = data_flags.cohort_from_flags(values, data_flags.rules_from_flags(values, values.preset))
     cohort, split = split_cohort(cohort, values.seed, values.split_date)
     job = {"data": [cohort.fingerprint, dataclasses.asdict(cohort.rules)], **plan.describe()}
-    with output.output_folder(values.out, "compare_medcas", job, overwrite=values.overwrite) as out:
+    with output.output_folder(destination, "compare_medcas", job) as out:
         _log.info("Comparing on %s stays of %s patients.", f"{len(cohort.stays):,}", f"{len(split):,}")
         table = write_comparison(out.results, study.compare(cohort, split, plan, out.scratch, values.jobs))
     print(f"{table}\n\nResults: {out.folder / 'results.csv'}\nReport:  {out.folder / 'report.html'}")

@@ -1,12 +1,8 @@
 """The flags that say where records are, how to read them and which rules apply."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from absl import flags
-
-from medcas_jax.errors import UserError
-from medcas_jax.records.locations import is_input
 
 if TYPE_CHECKING:
     from medcas_jax.records.schema import Cohort, CohortRules
@@ -91,15 +87,6 @@ def data_options(values: flags.FlagValues) -> dict[str, Any]:
     """The data flags that were given, as JSON values and as arguments of `load_cohort`."""
     options = {name: values[name].value for name in (*_DATA, *_CHOICES, "visit_concepts")}
     return {name: value for name, value in options.items() if value not in (None, [])}
-
-
-def require_free(values: flags.FlagValues, path: Path) -> None:
-    """Refuses to replace a file without `--overwrite`, and the records or a run's split even with it."""
-    is_split = path.resolve() == Path(values.run, "split.csv").expanduser().resolve()
-    if is_split or is_input(path, data_options(values)):
-        raise UserError(f"--out would replace {path}, which is an input. Choose another name.")
-    if path.exists() and not values.overwrite:
-        raise UserError(f"{path} exists. Choose another --out, or add --overwrite.")
 
 
 def cohort_from_flags(values: flags.FlagValues, rules: "CohortRules", **load_options: Any) -> "Cohort":

@@ -1,16 +1,18 @@
 """The flags that spread work over devices and hosts, and starting JAX for a command."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from medcas_jax import runtime
+from medcas_jax.commands import output_flags
 from medcas_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from medcas_jax.output import Output
+    from medcas_jax.output import Destination, Output
 
 
 def define_device_flags(values: flags.FlagValues) -> None:
@@ -55,11 +57,22 @@ def start_jax(values: flags.FlagValues) -> bool:
     return not values.process_id
 
 
+def shared_destination(
+    values: flags.FlagValues, names: Sequence[str], inputs: Sequence[Path] = ()
+) -> "Destination | None":
+    """Checks `--out` in process 0, and gives the others `None`. A refusal ends them all."""
+    from medcas_jax.training import devices
+
+    checked = []
+    devices.from_first_process(lambda: checked.append(output_flags.destination(values, names, inputs)))
+    return checked[0] if checked else None
+
+
 @contextlib.contextmanager
 def shared_output(
-    values: flags.FlagValues, command: str, job: Mapping[str, Any]
+    destination: "Destination | None", command: str, job: Mapping[str, Any]
 ) -> Iterator["Output | None"]:
-    """Claims `--out` in process 0, and gives the others `None`. All must have the same job."""
+    """Claims a `shared_destination` in process 0, and gives the others `None`. All must have the same job."""
     from medcas_jax import files, output
     from medcas_jax.training import devices
 
@@ -68,11 +81,8 @@ def shared_output(
         claimed = []
 
         def claim() -> None:
-            claimed.append(
-                stack.enter_context(
-                    output.output_folder(values.out, command, job, overwrite=values.overwrite)
-                )
-            )
+            assert destination is not None
+            claimed.append(stack.enter_context(output.output_folder(destination, command, job)))
 
         devices.from_first_process(claim)
         yield claimed[0] if claimed else None

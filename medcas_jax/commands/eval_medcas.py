@@ -34,11 +34,13 @@ def evaluate_from_flags(values: flags.FlagValues) -> None:
     if values.out and Path(values.out).expanduser().resolve() == folder:
         raise UserError(f"--out would replace the run in {values.run}. Choose another folder.")
     device_flags.start_jax(values)
-    from medcas_jax import runs
+    from medcas_jax import output, runs
     from medcas_jax.prediction import assessment, reading
-    from medcas_jax.records.locations import lasting_options
+    from medcas_jax.records.locations import input_paths, lasting_options
 
     run, options, origin = runs.load_run(values.run), data_flags.data_options(values), {}
+    names = [*output.RUN, *output.SCORES] if values.recalibrate else output.SCORES
+    destination = device_flags.shared_destination(values, names, input_paths(run.origin.get("options", {})))
     if data_flags.has_data_flags(values):
         sample = assessment.sample_of(run, reading.read_cohort(run, **options), values.same_ids)
         origin = {"options": lasting_options(options)}
@@ -49,7 +51,7 @@ def evaluate_from_flags(values: flags.FlagValues) -> None:
         "data": [sample.cohort.fingerprint, len(sample.rows)],
         "recalibrate": values.recalibrate,
     }
-    with device_flags.shared_output(values, "eval_medcas", job) as out:
+    with device_flags.shared_output(destination, "eval_medcas", job) as out:
         found = assessment.assess(run, sample, values.recalibrate, origin)
         if out is None:
             return

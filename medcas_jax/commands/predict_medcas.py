@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from medcas_jax import cli
-from medcas_jax.commands import data_flags, device_flags, run_flags
+from medcas_jax.commands import data_flags, device_flags, output_flags, run_flags
 from medcas_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "FILE.csv; FILE.html for the page of a --patient; or FILE.parquet for MEDS's prediction schema.",
         flag_values=values,
     )
-    flags.DEFINE_bool("overwrite", False, "Replace the file if it exists.", flag_values=values)
+    flags.DEFINE_bool("overwrite", False, "Replace an earlier result in --out.", flag_values=values)
     flags.DEFINE_integer("top", 10, "How many of the next visit's groups to give.", 0, flag_values=values)
     flags.DEFINE_bool("all_visits", False, "Forecast from every live discharge.", flag_values=values)
     flags.DEFINE_string(
@@ -56,7 +56,7 @@ def predict_from_flags(values: flags.FlagValues) -> None:
     run_flags.run_folder(values)
     path = _out_path(values)
     is_writer = device_flags.start_jax(values)
-    from medcas_jax import runs
+    from medcas_jax import ownership, runs
     from medcas_jax.prediction import reading
     from medcas_jax.training import devices
 
@@ -81,13 +81,14 @@ def predict_from_flags(values: flags.FlagValues) -> None:
             "The model learned from simulated patients, so its forecasts say nothing about real ones."
         )
     if is_writer:
+        ownership.record_file(path)
         print("\n".join(lines))
 
 
 def _write_table(
     values: flags.FlagValues, run: "Run", records: "Records", choice: "Choice", path: Path | None
 ) -> list[str]:
-    from medcas_jax import files
+    from medcas_jax import files, ownership
     from medcas_jax.prediction.table import predict
 
     reasons: Any = int(values.reasons) if values.reasons.isdecimal() else values.reasons
@@ -97,13 +98,14 @@ def _write_table(
     lines = [f"Wrote {len(table):,} forecasts to {path}.", *choice.notes, *notes]
     if weeks is not None:
         files.write_csv(_weeks_path(path), weeks)
+        ownership.record_file(_weeks_path(path))
         lines.append(f"Readmissions expected of those at home, with 95% intervals ({_weeks_path(path)}):")
         lines += [
             f"  {week.first_day} to {week.last_day}  {week.expected:8,.1f}  ({week.low:,} to {week.high:,})"
             for week in weeks.head(4).itertuples()
         ]
     elif _has_weeks(values, path):
-        _weeks_path(path).unlink(missing_ok=True)  # An earlier list's, which --overwrite gave up.
+        ownership.remove_file(_weeks_path(path))  # An earlier list's, which --overwrite gave up.
     files.write_csv(path, table)
     return lines
 
@@ -152,9 +154,9 @@ def _out_path(values: flags.FlagValues) -> Path:
 
 
 def _require_free(values: flags.FlagValues, path: Path) -> None:
-    data_flags.require_free(values, path)
+    output_flags.require_free(values, path)
     if _has_weeks(values, path):
-        data_flags.require_free(values, _weeks_path(path))
+        output_flags.require_free(values, _weeks_path(path))
 
 
 def _has_weeks(values: flags.FlagValues, path: Path) -> bool:

@@ -22,20 +22,19 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_integer("seed", 0, "The same seed gives the same records.", 0, flag_values=values)
     flags.DEFINE_bool("notes", False, "A psychiatric unit with discharge notes instead.", flag_values=values)
-    flags.DEFINE_bool("overwrite", False, "Replace the file if it exists.", flag_values=values)
+    flags.DEFINE_bool("overwrite", False, "Replace an earlier result in --out.", flag_values=values)
 
 
 def simulate_from_flags(values: flags.FlagValues) -> None:
     path = Path(values.out or "").expanduser()
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise UserError("Give --out a file name that ends in .csv or .parquet, such as --out=hospital.csv.")
-    if path.exists() and not values.overwrite:
-        raise UserError(f"{path} exists. Choose another --out, or add --overwrite.")
     if values.notes and values.shape:
         raise UserError("The shapes have no notes. Give --notes or --shape, not both.")
 
-    from medcas_jax import files
+    from medcas_jax import files, ownership
 
+    ownership.require_free_file(path, (), values.overwrite)
     size = {"num_patients": values.num_patients} if values.num_patients else {}
     if values.notes:
         from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
@@ -50,6 +49,7 @@ def simulate_from_flags(values: flags.FlagValues) -> None:
     else:
         with files.atomic_write(path) as file:
             records.to_parquet(file, index=False)
+    ownership.record_file(path)
     visits = records[["patient_id", "visit_id"]].drop_duplicates()
     print(f"Wrote {len(visits):,} visits of {visits['patient_id'].nunique():,} simulated patients to {path}.")
 

@@ -49,7 +49,7 @@ def training_from_flags(values: flags.FlagValues) -> dict[str, Any]:
 
 def train_from_flags(values: flags.FlagValues) -> None:
     device_flags.start_jax(values)
-    from medcas_jax import methods, runs, scoring
+    from medcas_jax import methods, output, runs, scoring
     from medcas_jax.method import split_rows
     from medcas_jax.records.locations import lasting_options
     from medcas_jax.records.splits import Split, split_cohort
@@ -57,6 +57,7 @@ def train_from_flags(values: flags.FlagValues) -> None:
     method = methods.with_training(
         methods.get_method(values.model, values.preset), training_from_flags(values)
     )
+    destination = device_flags.shared_destination(values, [*output.RUN, *output.SCORES])
     cohort = data_flags.cohort_from_flags(values, data_flags.rules_from_flags(values, values.preset))
     cohort, split = split_cohort(cohort, values.seed, values.split_date)
     job = {
@@ -65,7 +66,7 @@ def train_from_flags(values: flags.FlagValues) -> None:
         "seed": values.seed,
     }
     origin = {"options": lasting_options(data_flags.data_options(values)), "split_date": values.split_date}
-    with device_flags.shared_output(values, "train_medcas", job) as out:
+    with device_flags.shared_output(destination, "train_medcas", job) as out:
         _log.info(
             "Training %s on %s stays of %s patients.",
             values.model,

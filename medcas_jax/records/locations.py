@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_PATHS = ("data", "patients", "ccs", "notes_path")
+_PATHS = ("data", "patients", "ccs", "notes_path", "codes", "cms_tables")
 
 
 def lasting_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -15,10 +15,10 @@ def lasting_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, **paths}
 
 
-def is_input(path: Path, options: Mapping[str, Any]) -> bool:
-    """Whether a file exists and is named by the options, or lies in a folder that they name."""
+def input_paths(options: Mapping[str, Any]) -> list[Path]:
+    """The files and folders that the options name, with globs expanded."""
     if options.get("dataset") == "mimic":
         options = {"data": os.environ.get("MIMIC_DIR") or "data/mimic", **options}
     given = [value for name, value in lasting_options(options).items() if name in _PATHS and value]
-    sources = [Path(found).resolve() for pattern in given for found in (pattern, *glob.glob(pattern))]  # noqa: PTH207
-    return path.exists() and any(path.resolve().is_relative_to(source) for source in sources)
+    paths = [Path(found) for pattern in given for found in (pattern, *glob.glob(pattern))]  # noqa: PTH207
+    return [path for path in paths if path.exists()]

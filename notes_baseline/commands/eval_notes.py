@@ -12,7 +12,7 @@ from pathlib import Path
 from absl import flags
 
 from medcas_jax import cli
-from medcas_jax.commands import data_flags
+from medcas_jax.commands import data_flags, output_flags
 from medcas_jax.errors import UserError
 from notes_baseline.commands import notes_flags, search_flags
 from notes_baseline.settings import CLASSIFIERS, PAPER_FEATURES, SEQUENCE_MODELS, feature_set
@@ -75,7 +75,7 @@ def _run_study(values: flags.FlagValues) -> None:
     repeats = values.repeats or (_PAPER_REPEATS if is_paper else _QUICK_REPEATS)
     settings = search_flags.settings_from_flags(values)
 
-    from medcas_jax.output import output_folder
+    from medcas_jax.output import SCORES, output_folder
     from notes_baseline import results
     from notes_baseline.raters.ratings import read_ratings
     from notes_baseline.raters.scoring import compare, write_comparison
@@ -88,6 +88,8 @@ def _run_study(values: flags.FlagValues) -> None:
     cells = cells_of(feature_sets, models)
     sweeps = (values.topic_sweep or is_paper) and any("lda" in cell.blocks for cell in cells)
     picks_topics = sweeps and values.topic_sweep and not values.topics
+    names = ["results.csv", "split.csv", *SCORES]
+    destination = output_flags.destination(values, [*names, "raters.csv"] if values.ratings else names)
     dataset = notes_flags.dataset_from_flags(values)
     split = split_notes(dataset, settings.seed)
     ratings = (
@@ -102,7 +104,7 @@ def _run_study(values: flags.FlagValues) -> None:
         "topic_sweep": [sweeps, picks_topics],
     }
     identity |= results.identity(dataset, settings)
-    with output_folder(values.out, "eval_notes", identity, overwrite=values.overwrite) as output:
+    with output_folder(destination, "eval_notes", identity) as output:
         search = Search(dataset, split, settings, search_flags.workers_from_flags(values, output.scratch))
         sweep = sweep_topics(search) if sweeps else None
         if sweep is not None and picks_topics:
@@ -129,7 +131,7 @@ def _score_saved_model(values: flags.FlagValues) -> None:
             f"--{given[0]} belongs to a study, and --run scores a model as it was saved. Drop one."
         )
 
-    from medcas_jax.output import output_folder
+    from medcas_jax.output import SCORES, output_folder
     from notes_baseline import results
     from notes_baseline.runs import load_run
 
@@ -137,13 +139,14 @@ def _score_saved_model(values: flags.FlagValues) -> None:
     folder = Path(values.run).expanduser().resolve()
     if values.out and Path(values.out).expanduser().resolve() == folder:
         raise UserError("--out is the model's own folder. Choose another.")
+    destination = output_flags.destination(values, ["results.csv", *SCORES])
     dataset = notes_flags.dataset_from_flags(values, run.rules) if data_flags.has_data_flags(values) else None
     identity = {
         "run": folder,
         "data": dataset and dataset.fingerprint,
         "seed": values.seed,
     }
-    with output_folder(values.out, "eval_notes", identity, overwrite=values.overwrite) as output:
+    with output_folder(destination, "eval_notes", identity) as output:
         summary = results.write_scores(output.results, run, dataset, values.seed)
     print(f"{summary}\nReport: {output.folder / 'report.html'}")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from absl import flags
 
 from medcas_jax import cli
-from medcas_jax.commands import data_flags
+from medcas_jax.commands import output_flags
 from medcas_jax.errors import UserError
 from notes_baseline.commands import notes_flags
 
@@ -17,7 +17,7 @@ from notes_baseline.commands import notes_flags
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("run", None, "The folder that train_notes wrote.", flag_values=values)
     flags.DEFINE_string("out", None, "The .csv file to write.", flag_values=values)
-    flags.DEFINE_bool("overwrite", False, "Replace the file if it exists.", flag_values=values)
+    flags.DEFINE_bool("overwrite", False, "Replace an earlier result in --out.", flag_values=values)
     notes_flags.define_notes_flags(values, seed=False)
 
 
@@ -27,15 +27,16 @@ def predict_from_flags(values: flags.FlagValues) -> None:
     path = Path(values.out or "").expanduser()
     if path.suffix.lower() != ".csv":
         raise UserError("Give --out a file name that ends in .csv, such as --out=risks.csv.")
-    data_flags.require_free(values, path)
+    output_flags.require_free(values, path)
 
-    from medcas_jax import files
+    from medcas_jax import files, ownership
     from notes_baseline.runs import load_run
 
     run = load_run(values.run)
     dataset = notes_flags.dataset_from_flags(values, run.rules, predicting=True)
     run.mention_gaps(dataset)
     files.write_csv(path, run.model.predict(dataset))
+    ownership.record_file(path)
     print(f"Wrote each note's {run.rules.horizon_days:g}-day risk to {path}.")
     if run.simulated:
         print("The model learned from simulated notes, so these risks say nothing about real patients.")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from medcas_jax import cli
+from medcas_jax.commands import output_flags
 from notes_baseline.commands import notes_flags, search_flags
 from notes_baseline.settings import ALL_FEATURES, CLASSIFIERS, Cell, feature_set
 
@@ -26,15 +27,16 @@ def train_from_flags(values: flags.FlagValues) -> None:
         search_flags.settings_from_flags(values),
     )
 
-    from medcas_jax.output import output_folder
+    from medcas_jax.output import NOTES_RUN, SCORES, output_folder
     from notes_baseline import results
     from notes_baseline.search import Search
     from notes_baseline.splits import split_notes
 
+    destination = output_flags.destination(values, [*NOTES_RUN, *SCORES])
     dataset = notes_flags.dataset_from_flags(values)
     split = split_notes(dataset, settings.seed)
     identity = {**cell._asdict(), **results.identity(dataset, settings)}
-    with output_folder(values.out, "train_notes", identity, overwrite=values.overwrite) as output:
+    with output_folder(destination, "train_notes", identity) as output:
         search = Search(dataset, split, settings, search_flags.workers_from_flags(values, output.scratch))
         summary = results.write_trained(output.results, search, cell)
     print(f"{summary}\nModel: {output.folder}\nReport: {output.folder / 'report.html'}")

@@ -12,7 +12,9 @@ from medcas_jax.errors import UserError
 
 
 def job(folder, text, fail=None, overwrite=False, **identity):
-    with output.output_folder(folder, "job", identity, overwrite=overwrite) as out:
+    with output.output_folder(
+        output.Destination(folder, ["a.txt", "b"], (), overwrite), "job", identity
+    ) as out:
         resumed = (out.scratch / "progress").exists()
         files.write_text(out.scratch / "progress", "half")
         for name in ("a.txt", "b/c.txt"):
