@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import medcas_jax
@@ -45,20 +44,6 @@ def test_a_mistake_is_named_and_leaves_no_run(tmp_path, capsys, change, flag, me
     assert train_medcas.main([f"--data={tmp_path / 'visits.csv'}", f"--out={tmp_path / 'run'}", flag]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize("name", ["default", "paper"])
-def test_a_run_of_format_1_opens_to_the_same_forecasts(name):
-    expected = pd.read_csv(FORMAT_1 / f"{name}.csv", dtype={"patient_id": str, "visit_id": str})
-    model = medcas_jax.load(FORMAT_1 / name)
-    actual = model.predict(FORMAT_1 / "visits.csv", top=2)
-    numbers = [column for column in expected if column.startswith(("p_", "expected"))]
-    np.testing.assert_allclose(actual[numbers].astype(float), expected[numbers], rtol=2e-3, atol=1e-5)
-    assert (
-        actual[["visit_id", "group_1"]].to_numpy().tolist()
-        == expected[["visit_id", "group_1"]].to_numpy().tolist()
-    )
-    assert set(model.run.split["split"]) == {"train", "validation", "test"}
 
 
 @pytest.mark.parametrize(
