@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from medcas_jax.encoding import Vocabulary
+from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split
@@ -69,13 +70,24 @@ def split_rows(cohort: Cohort, split: np.ndarray, part: Split) -> np.ndarray:
     )
 
 
-def configure(settings: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy of a frozen dataclass with `changes`, nested as `dataclasses.asdict` nests them."""
+def configure(settings: Any, changes: Mapping[str, Any], prefix: str = "") -> Any:
+    """A copy of a frozen dataclass with `changes`, nested as `dataclasses.asdict` nests them.
+
+    The values are not checked, so that a saved run opens with whatever its release allowed.
+
+    Raises:
+        UserError: If a name is unknown, or the nesting is wrong.
+    """
+    names = [field.name for field in dataclasses.fields(settings)]
+    if not isinstance(changes, Mapping):
+        raise UserError(f"Give {prefix[:-1] or 'settings'} as a dict with any of: {', '.join(names)}.")
 
     def changed(name: str, value: Any) -> Any:
+        if name not in names:
+            raise UserError(f"There is no setting {prefix}{name}. Choose from: {', '.join(names)}.")
         current = getattr(settings, name)
         if dataclasses.is_dataclass(current):
-            return configure(current, value)
+            return configure(current, value, f"{prefix}{name}.")
         return tuple(value) if isinstance(value, list) else value
 
     return dataclasses.replace(settings, **{name: changed(name, value) for name, value in changes.items()})

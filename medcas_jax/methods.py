@@ -13,8 +13,8 @@ from medcas_jax.baselines.doctor_ai import DoctorAiConfig
 from medcas_jax.baselines.med2vec import Med2VecConfig
 from medcas_jax.baselines.medgraph import MedGraphConfig
 from medcas_jax.baselines.point_processes import PointProcess
-from medcas_jax.baselines.reference import REFERENCES
-from medcas_jax.baselines.regression import FEATURE_SETS, Ridge, Trees, WaitRegression
+from medcas_jax.baselines.reference import REFERENCES, Kind
+from medcas_jax.baselines.regression import FEATURE_SETS, FeatureSet, Ridge, Trees, WaitRegression
 from medcas_jax.baselines.retain import RetainConfig
 from medcas_jax.baselines.returns import NextVisitMethod
 from medcas_jax.baselines.t_lstm import TLstmConfig
@@ -25,6 +25,7 @@ from medcas_jax.method import Fitted, Method, Params, Problem, configure
 from medcas_jax.model import medcas
 from medcas_jax.neural.network_method import PAPER_TRAINING, NetworkMethod, Training
 from medcas_jax.records.schema import Cohort
+from medcas_jax.settings import validated
 from medcas_jax.training.loop import History
 
 
@@ -32,7 +33,7 @@ from medcas_jax.training.loop import History
 class ReferenceMethod:
     """One of the simple forecasts that stand beside every model."""
 
-    kind: str
+    kind: Kind
 
     def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
         fit = REFERENCES[self.kind].fit
@@ -86,7 +87,7 @@ def _network(network: Any) -> Callable[[bool], Method]:
     return make
 
 
-def _regression(learner: Ridge | Trees, features: str) -> Callable[[bool], Method]:
+def _regression(learner: Ridge | Trees, features: FeatureSet) -> Callable[[bool], Method]:
     return lambda paper: WaitRegression(learner, features, None if features == "codes" else _medcas()(paper))
 
 
@@ -122,18 +123,17 @@ def get_method(name: str, protocol: str, settings: Mapping[str, Any] | None = No
     """The named method for a cohort's protocol, with `settings` changed as in `configure`.
 
     Raises:
-        UserError: If there is no such method or setting.
+        UserError: If there is no such method or setting, or a value is of the wrong type or out of range.
     """
-    if name not in METHODS:
+    if not isinstance(name, str) or name not in METHODS:
         raise UserError(f"There is no model {name!r}. Choose from: {', '.join(METHODS)}.")
-    try:
-        return configure(METHODS[name](protocol == "paper"), settings or {})
-    except AttributeError as error:
-        raise UserError(f"The model {name} has no setting {error.name!r}. Leave it out.") from error
+    return validated(configure(METHODS[name](protocol == "paper"), {} if settings is None else settings))
 
 
 def with_training(method: Method, changes: Mapping[str, Any]) -> Method:
-    """The method with fields of its `Training` changed, if it trains a network."""
+    """The method with fields of its `Training` changed, if it trains a network. They are checked anyhow."""
+    training = validated(configure(Training(), changes))
+    changes = {name: getattr(training, name) for name in changes}
     if isinstance(method, WaitRegression) and method.embedder:
         return configure(method, {"embedder": {"training": changes}})
     return configure(method, {"training": changes}) if hasattr(method, "training") else method

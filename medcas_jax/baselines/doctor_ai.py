@@ -9,15 +9,16 @@ from jax import Array
 from medcas_jax.baselines import layers
 from medcas_jax.model import heads, noise
 from medcas_jax.model.network import BaseRates, Batch, Losses, Outputs, Sizes
+from medcas_jax.settings import Chance, Few, Units
 
 
 @dataclasses.dataclass(frozen=True)
 class DoctorAiConfig:
     """Stacked GRUs of `dim` units on each visit and the gap before it."""
 
-    dim: int = 64
-    num_layers: int = 1
-    dropout: float = 0.1
+    dim: Units = 64
+    num_layers: Few = 1
+    dropout: Chance = 0.1
 
     def build(self, sizes: Sizes) -> nn.Module:
         return DoctorAi(self, sizes)

@@ -9,6 +9,7 @@ from jax import Array
 from medcas_jax.baselines import layers
 from medcas_jax.model import graph, heads, noise
 from medcas_jax.model.network import BaseRates, Batch, Losses, Outputs, Sizes
+from medcas_jax.settings import Few, NonNegative, Units
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,9 +22,9 @@ class Med2VecConfig:
         num_negatives: Random codes that stand in for the rest of that loss's softmax.
     """
 
-    dim: int = 64
-    code_weight: float = 0.1
-    num_negatives: int = 2
+    dim: Units = 64
+    code_weight: NonNegative = 0.1
+    num_negatives: Few = 2
 
     def build(self, sizes: Sizes) -> nn.Module:
         return Med2Vec(self, sizes)

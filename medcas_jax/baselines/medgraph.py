@@ -11,6 +11,7 @@ from jax.scipy import special
 from medcas_jax.baselines import layers
 from medcas_jax.model import graph, heads, noise
 from medcas_jax.model.network import BaseRates, Batch, Losses, Outputs, Sizes
+from medcas_jax.settings import Chance, Few, NonNegative, Units
 
 _NARROW = -3.0  # Spreads start near exp(-3), so that sampling does not drown the means.
 
@@ -27,11 +28,11 @@ class MedGraphConfig:
         dropout: On the LSTM's output.
     """
 
-    dim: int = 64
-    graph_weight: float = 0.1
-    time_weight: float = 0.1
-    num_negatives: int = 2
-    dropout: float = 0.1
+    dim: Units = 64
+    graph_weight: NonNegative = 0.1
+    time_weight: NonNegative = 0.1
+    num_negatives: Few = 2
+    dropout: Chance = 0.1
 
     def build(self, sizes: Sizes) -> nn.Module:
         return MedGraph(self, sizes)

@@ -6,7 +6,7 @@ and `forecast(params, cohort, rows, times_days, group_names)` applies them to an
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -19,6 +19,7 @@ from medcas_jax.metrics.risk import fit_logistic
 from medcas_jax.metrics.scores import evaluation_times
 from medcas_jax.records.schema import Cohort, Outcome
 
+Kind = Literal["frequent", "repeat", "constant", "lace"]
 Params = Mapping[str, np.ndarray]
 
 _RARE_PRIOR = 0.1  # A group that no training visit had is taken as a tenth of one more visit.
@@ -147,7 +148,7 @@ def _lace_design(points: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(points)), np.nan_to_num(points - centre) / _LACE_SCALE])
 
 
-REFERENCES = {
+REFERENCES: dict[Kind, Reference] = {
     "frequent": Reference(fit_frequent, forecast_frequent),
     "repeat": Reference(fit_repeat, forecast_repeat),
     "constant": Reference(fit_constant, forecast_constant),

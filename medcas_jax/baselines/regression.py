@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from scipy import sparse
@@ -12,22 +12,19 @@ from scipy.sparse import linalg
 from medcas_jax import encoding
 from medcas_jax.baselines.returns import require_returns
 from medcas_jax.encoding import Vocabulary
+from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
 from medcas_jax.method import Fitted, Params, Problem
 from medcas_jax.metrics.censoring import Waits, scored_horizon
 from medcas_jax.neural.network_method import NetworkMethod
 from medcas_jax.records.schema import Cohort
+from medcas_jax.settings import Few, NonNegative
 from medcas_jax.training.loop import History
 
-FEATURE_SETS = (
-    "codes",
-    "visit",
-    "patient",
-    "visit+patient",
-    "codes+visit",
-    "codes+patient",
-    "codes+visit+patient",
-)
+FeatureSet = Literal[
+    "codes", "visit", "patient", "visit+patient", "codes+visit", "codes+patient", "codes+visit+patient"
+]
+FEATURE_SETS: tuple[FeatureSet, ...] = get_args(FeatureSet)
 _EMBEDDER = "embedder/"
 
 Inputs = Mapping[str, Any]
@@ -38,7 +35,7 @@ Inputs = Mapping[str, Any]
 class Ridge:
     """Least squares with a `penalty` on the squared slopes. Embeddings are standardised; codes are not."""
 
-    penalty: float = 300.0
+    penalty: NonNegative = 300.0
 
     def fit(self, blocks: list, log_days: np.ndarray, held_blocks: list, held_log_days: np.ndarray) -> Params:
         means = np.concatenate([block.mean(axis=0, dtype=float) for block in blocks])
@@ -67,8 +64,8 @@ class Ridge:
 class Trees:
     """Boosted trees, added until the validation patients stop gaining."""
 
-    max_depth: int = 3
-    min_child_weight: float = 20.0
+    max_depth: Few = 3
+    min_child_weight: NonNegative = 20.0
 
     def fit(self, blocks: list, log_days: np.ndarray, held_blocks: list, held_log_days: np.ndarray) -> Params:
         import xgboost
@@ -101,8 +98,14 @@ class WaitRegression:
     """
 
     learner: Ridge | Trees
-    features: str
+    features: FeatureSet
     embedder: NetworkMethod | None
+
+    def __post_init__(self) -> None:
+        if self.features != "codes" and self.embedder is None:
+            raise UserError(
+                "The setting features must be 'codes' here. For others, choose the model by name."
+            )
 
     def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
         weights = self.embedder.fit(problem, scratch, name).params if self.embedder else {}

@@ -10,14 +10,15 @@ from jax import Array
 from medcas_jax.baselines import layers, look_back
 from medcas_jax.model import heads, noise, recurrent
 from medcas_jax.model.network import BaseRates, Batch, Losses, Outputs, Sizes
+from medcas_jax.settings import Chance, Units
 
 
 @dataclasses.dataclass(frozen=True)
 class RetainConfig:
     """`dim` is that of the visit embedding and of both GRUs."""
 
-    dim: int = 64
-    dropout: float = 0.1
+    dim: Units = 64
+    dropout: Chance = 0.1
 
     def build(self, sizes: Sizes) -> nn.Module:
         return Retain(self, sizes)

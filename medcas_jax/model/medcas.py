@@ -10,6 +10,7 @@ from jax import Array
 from medcas_jax.model import attention, graph, heads, history, noise, recurrent
 from medcas_jax.model.network import BaseRates, Batch, Losses, Outputs, Sizes, unpack
 from medcas_jax.model.risk_heads import RiskHeads, breadth, row_norms, scarcity
+from medcas_jax.settings import Chance, Few, NonNegative, Units
 
 _kernel = nn.initializers.lecun_normal()
 _small = nn.initializers.normal(0.02)
@@ -36,19 +37,19 @@ class MedcasConfig:
         dropout: In the default heads; half as much on the states that they read.
     """
 
-    marker_dim: int = 48
-    time_dim: int = 16
-    state_dim: int = 48
-    attention_dim: int = 32
-    alpha: float = 3.0
-    beta: float = 0.002
-    num_negatives: int = 2
+    marker_dim: Units = 48
+    time_dim: Units = 16
+    state_dim: Units = 48
+    attention_dim: Units = 32
+    alpha: NonNegative = 3.0
+    beta: NonNegative = 0.002
+    num_negatives: Few = 2
     cascade: Literal["soft", "single", "none"] = "soft"
     graph: bool = True
     time_context: bool = True
-    hidden_dim: int = 128
-    num_reasons: int = 48
-    dropout: float = 0.2
+    hidden_dim: Units = 128
+    num_reasons: Units = 48
+    dropout: Chance = 0.2
 
     def build(self, sizes: Sizes) -> nn.Module:
         return Medcas(self, sizes)

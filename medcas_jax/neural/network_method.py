@@ -22,6 +22,7 @@ from medcas_jax.method import Fitted, Params, Problem
 from medcas_jax.model.network import BaseRates, Outputs, Sizes
 from medcas_jax.neural import base_rates, programs, waits
 from medcas_jax.records.schema import Cohort
+from medcas_jax.settings import Count, NonNegative, Positive
 from medcas_jax.training import devices, loop, step
 
 _BASE = "base_rates"
@@ -52,11 +53,11 @@ class Training:
     """
 
     annealed: bool = True
-    epochs: int | None = None
-    batch_patients: int | None = None
-    learning_rate: float = 6e-3
-    weight_decay: float | None = None
-    decay_factor: float = 1.0
+    epochs: Count | None = None
+    batch_patients: Count | None = None
+    learning_rate: Positive = 6e-3
+    weight_decay: NonNegative | None = None
+    decay_factor: NonNegative = 1.0
 
 
 PAPER_TRAINING = Training(
