@@ -27,6 +27,7 @@ from medcas_jax.records.locations import input_paths, lasting_options
 from medcas_jax.records.schema import Cohort, CohortRules
 from medcas_jax.records.source import Date
 from medcas_jax.records.splits import split_cohort
+from medcas_jax.settings import Seed, checked
 
 __all__ = ["CohortRules", "Model", "UserError", "fit", "load", "load_cohort"]
 
@@ -177,6 +178,7 @@ def fit(
     """
     if isinstance(data, Cohort) and options:
         raise UserError(f"{next(iter(options))} cannot change a Cohort. Give it to load_cohort.")
+    seed = checked("seed", seed, Seed)
     cohort = data if isinstance(data, Cohort) else load_cohort(data, **options)
     method = methods.get_method(model, cohort.rules.protocol, settings)
     method = methods.with_training(method, {} if epochs is None else {"epochs": epochs})

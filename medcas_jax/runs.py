@@ -150,7 +150,7 @@ def load_run(folder: str | Path) -> Run:
                 f"{FORMAT_VERSION}. Upgrade medcas."
             )
         rules = configure(CohortRules(), saved["rules"])
-        method = get_method(saved["model"], rules.protocol, saved["settings"])
+        method = configure(get_method(saved["model"], rules.protocol), saved["settings"])
         owners: dict[str, Params] = {_OWN: {}}
         arrays, meaning = checkpoint.load(folder / _WEIGHTS, "Restore the run, or train it again.")
         if meaning != _meaning(saved):
