@@ -17,7 +17,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.ownership import JOB
 
 # What results are made of, so that a file in their way is found before the work starts.
-SCORES = ("metrics.json", "report.html")
+SCORES = ("metrics.json", "report.html", "flow.csv")
 RUN = ("run.json", "model", "split.csv", "stays.npy")
 NOTES_RUN = ("model.json", "model.npz", "split.csv")
 

@@ -24,8 +24,6 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def build_from_flags(values: flags.FlagValues) -> None:
-    import pandas as pd
-
     from medcas_jax import files, output
     from medcas_jax.records import listing, splits
 
@@ -45,7 +43,6 @@ def build_from_flags(values: flags.FlagValues) -> None:
     identity = {"data": cohort.fingerprint, "rules": dataclasses.asdict(rules)}
     with output.output_folder(destination, "build_cohort", identity) as out:
         files.write_csv(out.results / "cohort.csv", listing.cohort_table(cohort))
-        files.write_csv(out.results / "flow.csv", pd.DataFrame(cohort.flow))
         files.write_csv(out.results / "unmapped_codes.csv", listing.unlisted_table(whole))
         if split is not None:
             files.write_csv(out.results / "split.csv", splits.split_table(cohort, split))

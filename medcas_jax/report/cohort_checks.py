@@ -1,40 +1,50 @@
-"""The sections that show a broken extract before anyone trains on it."""
+"""The sections that show a broken extract before anyone trains on it.
 
-import re
-from collections.abc import Sequence
+Each counts the given `stays`, whose number must be one that the flow shows.
+"""
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy import sparse
 
 from medcas_jax.records import listing
+from medcas_jax.records.code_maps import ICD_SYSTEMS
+from medcas_jax.records.groups import regroup
 from medcas_jax.records.schema import Cohort
 from medcas_jax.report import charts
 from medcas_jax.report.canvas import is_narrow
-from medcas_jax.report.page import Block, Cell, Chart, Drawing, Paragraph, Section, Table
-from medcas_jax.report.small_counts import SMALLEST_SHOWN, format_count, format_share
+from medcas_jax.report.page import Block, Chart, Drawing, Paragraph, Section, Table
+from medcas_jax.report.small_counts import (
+    HIDDEN,
+    HIDDEN_NOTE,
+    OTHERS,
+    SMALLEST_SHOWN,
+    count_patients,
+    format_share,
+    hidden_cells,
+)
 
 _MOST_CODES = 20
 _MOST_MONTHS_NAMED = 12
-_ICD_CODE = re.compile(r"\w+:(?=.*\d)[0-9A-Z]{2,7}")
 
 
-def months_section(cohort: Cohort) -> Section:
+def months_section(cohort: Cohort, stays: np.ndarray) -> Section:
     """Admissions and codes a stay by month, and the months with under half of the usual."""
     title = "Admissions by month"
     if cohort.shifted_dates:
         return Section(
             title, [Paragraph("Each patient's dates are shifted, so there is no common calendar.")]
         )
-    month = cohort.stays["admit_time"].to_numpy().astype("datetime64[M]")
-    months = np.arange(month.min(), month.max() + 1)
-    place = (month - months[0]).astype(np.int64)
+    month = cohort.stays["admit_time"].to_numpy()[stays].astype("datetime64[M]")
+    months = np.arange(month.min(), month.max() + 1) if len(stays) else month
+    place = np.searchsorted(months, month)
     counts = np.bincount(place)
-    is_shown = counts >= SMALLEST_SHOWN
+    hidden = hidden_cells(counts)
+    is_shown = (counts > 0) & ~hidden
     if not is_shown.any():
-        return Section(title, [Paragraph(f"No month has {SMALLEST_SHOWN} admissions, so none is shown.")])
-    codes = np.where(
-        is_shown, np.bincount(place, np.diff(cohort.codes.indptr)) / np.maximum(counts, 1), np.nan
-    )
+        return Section(title, [Paragraph(f"No month is shown. {HIDDEN_NOTE}")])
+    entries = np.bincount(place, np.diff(cohort.codes.indptr)[stays])
+    codes = np.where(is_shown, entries / np.maximum(counts, 1), np.nan)
     blocks: list[Block] = []
     for what, values in (("admissions", counts), ("codes a stay", codes)):
         usual = np.median(values[is_shown])
@@ -42,9 +52,13 @@ def months_section(cohort: Cohort) -> Section:
         if len(low) and (what != "admissions" or usual >= 2 * SMALLEST_SHOWN):
             text = f"Months with under half of the usual {what}: {_spans(low)}. Check the extract there."
             blocks.append(Paragraph(text, notice=True))
-    hidden = (counts > 0) & ~is_shown
-    caption = f"Stays by month of admission. A month with under {SMALLEST_SHOWN} is grey, at a fixed height."
-    blocks.append(Chart(_by_month(months, np.where(hidden, np.nan, counts), hidden, "Stays"), caption))
+    caption = f"{_counted(cohort, stays)} by month of admission."
+    if hidden.any():
+        caption += (
+            f" Months with under {SMALLEST_SHOWN}, and any that would give those away, are grey and level."
+        )
+    heights = np.where(hidden, counts[hidden].sum() / max(hidden.sum(), 1), counts)
+    blocks.append(Chart(_by_month(months, heights, hidden, "Stays"), caption))
     if cohort.codes.nnz:
         drawing = _by_month(months, codes, np.zeros(len(months), bool), "Codes a stay")
         blocks.append(
@@ -53,28 +67,69 @@ def months_section(cohort: Cohort) -> Section:
     return Section(title, blocks)
 
 
-def codes_section(cohort: Cohort) -> Section:
-    """The code systems that were read, and the codes that the maps do not list."""
-    systems = np.array([name.partition(":")[0] for name in cohort.code_names.tolist()], str)
-    rows: list[Sequence[Cell]] = []
-    for system in np.unique(systems):
-        is_member = systems == system
-        stays = format_share(int((cohort.codes @ is_member).sum()), len(cohort.stays))
-        rows.append((str(system), int(is_member.sum()), len(np.unique(cohort.code_groups[is_member])), stays))
-    blocks: list[Block] = [Table(["System", "Distinct codes", "Groups", "Stays with one"], rows)]
+def codes_section(cohort: Cohort, stays: np.ndarray) -> Section:
+    """The code systems that were read, and the codes that the maps do not list.
+
+    A system or code that is not published may be anything, a name too, so few patients' own are not named.
+    """
+    codes, patient = cohort.codes[stays], cohort.stays["patient"].to_numpy()[stays]
+    systems = np.array([name.partition(":")[0] for name in cohort.code_names.tolist()], object)
+    names, system = np.unique(systems, return_inverse=True)
+    is_named = np.isin(names, ICD_SYSTEMS) | _is_shared(regroup(codes, system, len(names)), patient)
+    systems[~is_named[system]] = OTHERS
+    names = [*names[is_named], *[OTHERS] * (not is_named.all())]
+    counts = [int((codes @ (systems == name)).sum()) for name in names]
+    # Where each stay has one system, these and the uncoded stays are the parts of a known total.
+    hidden = hidden_cells([*counts, np.sum(np.diff(codes.indptr) == 0)])[:-1]
+    shares = {
+        name: HIDDEN if hide else format_share(count, len(stays))
+        for name, count, hide in zip(names, counts, hidden, strict=True)
+    }
+    rows = [
+        (name, int(np.sum(systems == name)), len(np.unique(cohort.code_groups[systems == name])), share)
+        for name, share in shares.items()
+    ]
+    columns = ["System", "Distinct codes", "Groups", f"{_counted(cohort, stays)} with one"]
+    note = f"Systems that under {SMALLEST_SHOWN} patients have are pooled. " * (OTHERS in shares)
+    table = Table(columns, rows, note=note + HIDDEN_NOTE * (HIDDEN in shares.values()))
+    hidden_systems = {name for name, share in shares.items() if share == HIDDEN}
+    return Section("Codes", [table, _unmapped(cohort, codes, patient, hidden_systems)])
+
+
+def _unmapped(
+    cohort: Cohort, codes: sparse.csr_array, patient: np.ndarray, hidden_systems: set[str]
+) -> Block:
     unlisted = listing.unlisted_table(cohort)
     if unlisted.empty:
-        return Section("Codes", [*blocks, Paragraph("No ICD code is missing from the CCS maps in use.")])
-    # What does not look like a code may be anything, a name too, so only the private file has it.
-    shown = [row for row in unlisted.itertuples() if _ICD_CODE.fullmatch(row.code)][:_MOST_CODES]
-    table = Table(
-        ["Code", "Group taken", "Label", "Stays"],
-        [(row.code, row.group, row.label, format_count(row.stays)) for row in shown],
-        "Unmapped codes",
-        f"{len(shown)} of {len(unlisted):,} codes that CCS does not list. unmapped_codes.csv has them all.",
-        text_columns=3,
+        return Paragraph("No ICD code is missing from the CCS maps in use.")
+    theirs = codes[:, np.searchsorted(cohort.code_names, unlisted["code"].to_numpy(str))]
+    shown = unlisted.assign(stays=theirs.sum(axis=0))[_is_shared(theirs, patient)].head(_MOST_CODES)
+    text = (
+        f"Codes that CCS does not list: {len(unlisted):,}. unmapped_codes.csv has them all. Those that under "
+        f"{SMALLEST_SHOWN} patients have are not named here."
     )
-    return Section("Codes", [*blocks, table])
+    if shown.empty:
+        return Paragraph(text)
+    rows = [
+        (
+            code,
+            group,
+            label,
+            HIDDEN if code.partition(":")[0] in hidden_systems else format_share(count, len(patient)),
+        )
+        for code, group, label, count in shown.itertuples(index=False)
+    ]
+    return Table(["Code", "Group taken", "Label", "Stays"], rows, "Unmapped codes", text, text_columns=3)
+
+
+def _is_shared(has: sparse.csr_array, patient: np.ndarray) -> np.ndarray:
+    """For each column of stays by anything, whether enough patients have it for it to be named."""
+    stay, column = has.nonzero()
+    return count_patients(column, patient[stay], has.shape[1]) >= SMALLEST_SHOWN
+
+
+def _counted(cohort: Cohort, stays: np.ndarray) -> str:
+    return "Stays" if len(stays) == len(cohort.stays) else "Stays forecast from"
 
 
 def _spans(months: np.ndarray) -> str:
@@ -88,8 +143,8 @@ def _by_month(months: np.ndarray, heights: np.ndarray, hidden: np.ndarray, y_lab
     edges = np.append(numbers, numbers[-1] + 1)
 
     def paint(axes: Axes) -> None:
-        axes.stairs(np.nan_to_num(heights), edges, fill=True, color=charts.COLOURS[0], alpha=0.85)
-        axes.stairs(hidden * SMALLEST_SHOWN / 2, edges, fill=True, color=charts.GREY)
+        axes.stairs(np.nan_to_num(heights) * ~hidden, edges, fill=True, color=charts.COLOURS[0], alpha=0.85)
+        axes.stairs(np.nan_to_num(heights) * hidden, edges, fill=True, color=charts.GREY)
         most_ticks = 4 if is_narrow(axes) else 10
         step = next((n for n in (1, 3, 6, 12, 24, 60, 120, 600) if len(months) <= most_ticks * n), 1200)
         ticked = numbers % step == 0

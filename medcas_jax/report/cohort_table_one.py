@@ -9,7 +9,7 @@ from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.records.splits import Split
 from medcas_jax.report import small_counts
 from medcas_jax.report.page import Cell, Table
-from medcas_jax.report.small_counts import HIDDEN, HIDDEN_NOTE, SMALLEST_SHOWN
+from medcas_jax.report.small_counts import HIDDEN, HIDDEN_NOTE, OTHERS, SMALLEST_SHOWN
 
 _MOST_LEVELS = 8
 _MOST_GROUPS = 10
@@ -26,7 +26,8 @@ _LEVELS = {"sex": "Sex", "race": "Race", "insurance": "Insurance", "admission_ty
 def table_one(cohort: Cohort, split: np.ndarray | None) -> Table:
     is_row = cohort.stays["is_row"].to_numpy()
     patient = cohort.stays["patient"].to_numpy()[is_row]
-    lines = _Lines(patient, None if split is None else split[patient])
+    parts = {} if split is None else _shown_parts(split, patient)
+    lines = _Lines(patient, list(parts.values()))
     lines.totals("Discharges", np.ones(len(patient), bool))
     lines.totals("Patients", np.diff(patient, prepend=-1) > 0)
     lines.rows.append(["Median [quartiles]"])
@@ -37,7 +38,9 @@ def table_one(cohort: Cohort, split: np.ndarray | None) -> Table:
     for name, values in numeric.items():
         lines.median(str(name), values.to_numpy(float)[is_row])
     for name, label in _LEVELS.items():
-        lines.levels(label, cohort.stays[name][is_row])
+        # The flow counts the planned stays, and so would uncover an admission type that is hidden here.
+        is_in_flow = name == "admission_type" and cohort.rules.unplanned_only
+        lines.levels(label, cohort.stays[name][is_row], whole_or_not_at_all=is_in_flow)
     for name, values in cohort.covariates.drop(columns=numeric.columns).items():
         lines.levels(str(name), values[is_row])
     _add_outcomes(lines, cohort, is_row)
@@ -50,16 +53,26 @@ def table_one(cohort: Cohort, split: np.ndarray | None) -> Table:
         if len(np.unique(patient[has_group > 0])) >= SMALLEST_SHOWN:
             commonest.append([str(cohort.group_labels[group]), *lines.cells(has_group, 2)[1]])
     lines.rows += [["Commonest groups"], *commonest] if commonest else []
-    parts = [] if split is None else [part.name.capitalize() for part in Split]
     note = f"Figures are of discharges, so a patient may count more than once. {HIDDEN_NOTE}"
+    if split is not None and len(parts) < len(Split):
+        note += f" A part of the split with under {SMALLEST_SHOWN} patients has no column of its own."
     return Table(["Characteristic", "All", *parts], lines.rows, note=note, strong_rows=[0])
+
+
+def _shown_parts(split: np.ndarray, patient: np.ndarray) -> dict[str, np.ndarray]:
+    """The discharges of each column after the first. Parts are joined until none has few patients."""
+    apart = {part.name.capitalize(): split[patient] == part for part in Split}
+    for parts in (apart, {"Train and validation": ~apart["Test"], "Test": apart["Test"]}):
+        if not small_counts.is_small(*(len(np.unique(patient[mask])) for mask in parts.values())):
+            return parts
+    return {}
 
 
 def _add_outcomes(lines: "_Lines", cohort: Cohort, is_row: np.ndarray) -> None:
     outcome, days = (cohort.stays[name].to_numpy()[is_row] for name in ("outcome", "days"))
     horizon, is_back = cohort.rules.horizon_days, outcome == Outcome.READMITTED
     if cohort.rules.protocol == "paper":
-        lines.parts("Next visit", ["Has one", "The patient's last"], (~is_back).astype(int))
+        lines.shares("Next visit", ["Has one", "The patient's last"], (~is_back).astype(int))
         return
     early = min(30.0, horizon)
     cases = {
@@ -69,31 +82,28 @@ def _add_outcomes(lines: "_Lines", cohort: Cohort, is_row: np.ndarray) -> None:
         f"Not back by {horizon:g} days": days >= horizon,
         "Follow-up ended sooner": np.ones(len(days), bool),
     }
-    lines.parts("Outcome", list(cases), np.argmax(list(cases.values()), axis=0))
+    lines.shares("Outcome", list(cases), np.argmax(list(cases.values()), axis=0))
 
 
 class _Lines:
     """The table's rows so far, for discharges of these patients in these parts of the split."""
 
-    def __init__(self, patient: np.ndarray, part: np.ndarray | None) -> None:
+    def __init__(self, patient: np.ndarray, parts: Sequence[np.ndarray]) -> None:
         self.patient = patient
-        self.part = part
+        self.parts = parts
         self.rows: list[Sequence[Cell]] = []
 
     def totals(self, label: str, counted: np.ndarray) -> None:
-        cells = [small_counts.format_count(int(counted.sum()))]
-        if self.part is not None:
-            counts = np.bincount(self.part[counted], minlength=len(Split))
-            cells += small_counts.format_parts(counts, percent=False)
-        self.rows.append([label, *cells])
+        counts = [counted.sum(), *(counted[part].sum() for part in self.parts)]
+        self.rows.append([label, *map(small_counts.format_count, counts)])
 
     def median(self, label: str, values: np.ndarray) -> None:
         known = ~np.isnan(values)
         if not known.any():
             return
         cells = []
-        for mask in [known, *([] if self.part is None else [known & (self.part == part) for part in Split])]:
-            if mask.sum() < SMALLEST_SHOWN:
+        for mask in [known, *(known & part for part in self.parts)]:
+            if np.count_nonzero(np.diff(self.patient[mask], prepend=-1)) < SMALLEST_SHOWN:
                 cells.append(HIDDEN)
                 continue
             low, middle, high = (
@@ -103,20 +113,17 @@ class _Lines:
             cells.append(f"{middle} [{low}, {high}]")
         self.rows.append([label, *cells])
 
-    def levels(self, label: str, values: pd.Series) -> None:
+    def levels(self, label: str, values: pd.Series, *, whole_or_not_at_all: bool = False) -> None:
         """A level of few patients is not even named."""
-        level, names = pd.factorize(values, sort=True)
-        if not len(names):
+        if values.isna().all():
             return
-        pairs = pd.unique((level + 1) + (len(names) + 1) * self.patient.astype(np.int64))
-        patients = np.bincount(pairs % (len(names) + 1), minlength=len(names) + 1)[1:]
-        shown = np.argsort(-patients, kind="stable")[:_MOST_LEVELS]
-        shown = shown[patients[shown] >= SMALLEST_SHOWN]
-        place = np.append(np.full(len(names), len(shown)), len(shown) + 1)
-        place[shown] = np.arange(len(shown))
-        self.parts(label, [*names[shown], "All others", "Unknown"], place[level])
+        names = small_counts.common_values(values, self.patient, _MOST_LEVELS)
+        level = pd.Index(names).get_indexer(pd.Index(values))
+        level = np.where(level >= 0, level, len(names) + values.isna().to_numpy())
+        if not (whole_or_not_at_all and small_counts.is_small(*np.bincount(level))):
+            self.shares(label, [*names, OTHERS, "Unknown"], level)
 
-    def parts(self, label: str, names: Sequence[str], level: np.ndarray) -> None:
+    def shares(self, label: str, names: Sequence[str], level: np.ndarray) -> None:
         present = np.bincount(level, minlength=len(names)) > 0
         cells = self.cells(level, len(names))
         self.rows += [[label], *([name, *cells[place]] for place, name in enumerate(names) if present[place])]
@@ -125,10 +132,11 @@ class _Lines:
         """For each level, its count among all discharges and in each part."""
         overall = np.bincount(level, minlength=size)
         columns = [small_counts.format_parts(overall)]
-        if self.part is not None:
-            counts = np.bincount(level * len(Split) + self.part, minlength=size * len(Split)).reshape(
-                size, -1
-            )
+        if self.parts:
+            counts = np.column_stack([np.bincount(level[part], minlength=size) for part in self.parts])
             hidden = small_counts.hidden_cells(counts) | small_counts.hidden_cells(overall)[:, None]
-            columns += [small_counts.format_parts(counts[:, part], hidden=hidden[:, part]) for part in Split]
+            columns += [
+                small_counts.format_parts(column, hidden=hide)
+                for column, hide in zip(counts.T, hidden.T, strict=True)
+            ]
         return [list(row) for row in zip(*columns, strict=True)]

@@ -1,13 +1,15 @@
 """Hiding counts from 1 to 10, and the counts from which they could be worked out.
 
-A zero is shown, since it describes nobody.
+A zero is shown, since it describes nobody. Users' own text is shown only if 11 patients share it.
 """
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 SMALLEST_SHOWN = 11
 HIDDEN = "hidden"
+OTHERS = "All others"
 HIDDEN_NOTE = f"Counts under {SMALLEST_SHOWN} are hidden, and so are figures that would give them away."
 
 
@@ -19,6 +21,24 @@ def is_small(*counts: float) -> bool:
 def format_count(count: int) -> str:
     """Formats a count that is no part of a total that the page shows: `1,234` or `<11`."""
     return f"<{SMALLEST_SHOWN}" if is_small(count) else f"{count:,}"
+
+
+def format_size(count: int, unit: str) -> str:
+    """Formats a count for a sentence: `1,234 patients` or `fewer than 11 patients`."""
+    return f"fewer than {SMALLEST_SHOWN} {unit}" if is_small(count) else f"{count:,} {unit}"
+
+
+def count_patients(level: np.ndarray, patient: np.ndarray, size: int) -> np.ndarray:
+    """Returns how many different patients have each of `size` levels, given a level and patient a row."""
+    return np.bincount(pd.unique(level + size * patient.astype(np.int64)) % size, minlength=size)
+
+
+def common_values(values: pd.Series, patient: np.ndarray, most: int) -> list[str]:
+    """Returns the values that may be named: up to `most` that 11 patients share, commonest first."""
+    level, names = pd.factorize(values, sort=True)
+    patients = count_patients(level[level >= 0], patient[level >= 0], len(names))
+    order = np.argsort(-patients, kind="stable")[:most]
+    return list(names[order[patients[order] >= SMALLEST_SHOWN]])
 
 
 def format_share(count: int, total: int) -> str:

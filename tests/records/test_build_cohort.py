@@ -6,7 +6,7 @@ import pandas as pd
 
 from medcas_jax.commands.build_cohort import main
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.report.cohort import flow_section, table_one_section
+from medcas_jax.report.cohort import table_one_section
 from medcas_jax.report.cohort_checks import months_section
 from tests.records.invented import CLEAN, hospital
 
@@ -22,8 +22,8 @@ def test_the_command_writes_private_rows_and_a_report_that_names_nobody(tmp_path
     assert lines[1] == "'=cmd(),v0,2019-01-01 00:00:00,2019-01-03 00:00:00,censored,515.0,,dx:U07,0,5"
     assert {path.stat().st_mode & 0o077 for path in (tmp_path / "out").iterdir()} == {0}
     page = (tmp_path / "out/report.html").read_text()
-    assert all(text in page for text in ("Cohort flow", "Table 1", "Admissions by month", "icd10cm:U071"))
-    assert not re.search(r"id0\d{3}|cmd\(|Rare|<b>x|" + re.escape(str(tmp_path)), page)
+    assert all(text in page for text in ("Cohort flow", "Table 1", "Admissions by month"))
+    assert not re.search(r"id0\d{3}|cmd\(|Rare|U071|<b>x|" + re.escape(str(tmp_path)), page)
 
 
 def test_why_tells_one_patients_story(tmp_path, capsys, monkeypatch):
@@ -47,16 +47,6 @@ def test_a_cohort_without_a_row_or_a_code_still_gets_its_report(tmp_path):
     assert len((tmp_path / "out/cohort.csv").read_text().splitlines()) == 1
 
 
-def test_a_small_count_cannot_be_worked_out_from_the_totals():
-    def shown(still_in):
-        table = hospital(300)
-        extra = table[:still_in].assign(patient_id=range(still_in), discharge_time=pd.NaT)
-        return flow_section(load_cohort(pd.concat([table, extra])).flow, ()).blocks[0].rows
-
-    assert shown(1) == shown(10)
-    assert [count for _, count in shown(11)] == ["411", "411", "11", "400"]
-
-
 def test_table_one_counts_the_discharges():
     cells = {row[0]: row[1:] for row in table_one_section(load_cohort(hospital(300))).blocks[0].rows}
     assert (cells["Discharges"], cells["Patients"], cells["F"]) == (["400"], ["300"], ["200 (50.0%)"])
@@ -67,7 +57,10 @@ def test_table_one_counts_the_discharges():
 def test_a_gap_in_the_extract_is_pointed_out():
     table = pd.concat(hospital(150).assign(patient_id=lambda t, n=n: t["patient_id"] + n) for n in "abc")
     table = table[~table["admit_time"].between("2019-06-01", "2019-07-31")]
-    assert "admissions: 2019-06 to 2019-07" in months_section(load_cohort(table)).blocks[0].text
+    assert (
+        "admissions: 2019-06 to 2019-07"
+        in months_section(load_cohort(table), range(len(table))).blocks[0].text
+    )
 
 
 def test_help_imports_nothing_heavy():

@@ -134,7 +134,32 @@ def test_a_short_horizon_is_reported_at_that_horizon(tmp_path):
 def test_a_tiny_test_is_reported_as_rough(tmp_path, patients, groups):
     _, metrics, html = written(tmp_path, *random_cohort(patients, num_groups=groups))
     assert metrics["test"]["brier_30d"] > 0
-    assert "fewer than 50 patients" in html and f"of {patients} patients" not in html
+    assert "fewer than 50 patients" in html
+    assert ("of 15 patients" if patients == 15 else "of fewer than 11 patients") in html
+
+
+def test_a_figure_that_cannot_be_given_keeps_its_tile_and_says_why():
+    cohort, model = random_cohort(30)
+    cohort = with_readmissions(cohort, {0: 100})
+    tiles = summary_section(findings_of(cohort, model._replace(group_probs=None))).blocks[2].figures
+    assert [tile.value if tile.value[0].isalpha() else "" for tile in tiles] == ["n/a", "", "hidden", "n/a"]
+    assert "with and without a readmission" in tiles[0].detail and "under 11" in tiles[2].detail
+
+
+def test_a_runs_warnings_stand_before_all_else(tmp_path):
+    info = dataclasses.replace(INFO, notes=["The ward gives the outcome away."])
+    header = written(tmp_path, *random_cohort(15), info)[-1].partition("</header>")[0]
+    assert '<p class="notice">The ward gives the outcome away.</p>' in header
+    assert (tmp_path / "flow.csv").read_text().startswith("effect,reason,number,unit,patients\nread,")
+
+
+def test_groups_of_patients_never_take_a_methods_colour(run):
+    colours = {}
+    for colour, label in re.findall(r'<path d="M0 4h26" stroke="(#\w+)"[^>]*></svg>([^<]*)', run[-1]):
+        colours.setdefault(colour, set()).add(label)
+    assert colours[charts.COLOURS[1]] == {"LACE"}
+    assert "MEDCAS" in colours[charts.COLOURS[0]] and "Female" in set().union(*colours.values())
+    assert not colours[charts.COLOURS[0]] & {"Female", "Male", "White"}
 
 
 def test_a_diverged_model_is_still_reported(tmp_path):

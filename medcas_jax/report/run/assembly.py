@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from medcas_jax.report.cohort import flow_section, table_one_section
+from medcas_jax.report.cohort import SIMULATED, table_one_section
+from medcas_jax.report.cohort_flow import flow_section
 from medcas_jax.report.page import write_page
 from medcas_jax.report.run import provenance, risk
 from medcas_jax.report.run.findings import Findings, method_label
@@ -30,11 +31,10 @@ def write_report(path: Path, findings: Findings, split: np.ndarray | None = None
     if info.epochs:
         sections["training"] = provenance.training_section(info)
     sections["settings"] = provenance.settings_section(findings)
-    simulated = "These patients are simulated. The figures say nothing about any real hospital."
     write_page(
         path,
         f"{method_label(findings.model)}: who will be back, when, and with what",
         [*sections.values(), tripod_section(findings, sections)],
         subtitle=f"Data: {cohort.source}",
-        notices=[simulated] if cohort.simulated else [],
+        notices=[*[SIMULATED] * cohort.simulated, *info.notes],
     )

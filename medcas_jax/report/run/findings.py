@@ -39,7 +39,7 @@ class RunInfo:
         unseen_codes: How many distinct codes of the scored stays the model does not know.
         unseen_occurrences: How often those codes occur, counting each once a stay.
         external: Whether these are another site's patients, not the run's own held-out ones.
-        notes: Further sentences for the summary.
+        notes: What the reader must know first. They stand in boxes at the top of the report.
     """
 
     model: str

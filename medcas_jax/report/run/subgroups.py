@@ -13,13 +13,20 @@ from medcas_jax.report.page import Block, Cell, Heading, Paragraph, Section, Tab
 from medcas_jax.report.run.curves import Sample, calibration_chart, decision_chart
 from medcas_jax.report.run.findings import ROUGH_BELOW, Findings, method_label
 from medcas_jax.report.run.risk import is_capture_open
-from medcas_jax.report.small_counts import HIDDEN, HIDDEN_NOTE, SMALLEST_SHOWN, hidden_rows
+from medcas_jax.report.small_counts import (
+    HIDDEN,
+    HIDDEN_NOTE,
+    OTHERS,
+    SMALLEST_SHOWN,
+    common_values,
+    hidden_rows,
+)
 
 _AGES = {"Under 18": 0, "18 to 44": 18, "45 to 64": 45, "65 to 79": 65, "80 or over": 80}
 _EARLIER_STAYS = {"None": 0, "1 or 2": 1, "3 to 5": 3, "6 or more": 6}
 _MOST_LEVELS = 12
 _MOST_LINES = 5
-_POOLED, _UNKNOWN = "All others", "Not recorded"
+_UNKNOWN = "Not recorded"
 _CALL_SHARE = 0.2
 
 
@@ -103,11 +110,10 @@ def _bands(values: pd.Series, starts: dict[str, int]) -> dict[str, np.ndarray]:
 
 def _levels(values: pd.Series, patient: np.ndarray) -> dict[str, np.ndarray]:
     """Returns a mask for each common value. Rare ones are pooled: their names could point to someone."""
-    level, names = pd.factorize(values.mask(values == ""), sort=True)
-    patients = pd.Series(patient).groupby(level).nunique().drop(-1, errors="ignore")
-    common = patients[patients >= SMALLEST_SHOWN].nlargest(_MOST_LEVELS).index
-    masks = {str(names[index]): level == index for index in common}
-    return masks | {_POOLED: masks.get(_POOLED, False) | ((level >= 0) & ~np.isin(level, common))}
+    values = values.mask(values == "")
+    common = common_values(values, patient, _MOST_LEVELS)
+    masks = {str(name): values.isin([name]).to_numpy() for name in common}
+    return masks | {OTHERS: masks.get(OTHERS, False) | (values.notna() & ~values.isin(common)).to_numpy()}
 
 
 def _hidden_groups(groups: list[_Group], cases: np.ndarray, earlier_cases: np.ndarray | None) -> np.ndarray:

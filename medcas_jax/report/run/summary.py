@@ -1,35 +1,36 @@
 """The plain summary that opens the report."""
 
 import math
+from collections.abc import Iterator
 
+from medcas_jax.metrics.bootstrap import NOT_AVAILABLE
 from medcas_jax.metrics.scores import at_time, capture_name
 from medcas_jax.report.page import Block, Bullets, KeyFigure, KeyFigures, Paragraph, Section
 from medcas_jax.report.run.findings import ROUGH_BELOW, Findings, method_label
 from medcas_jax.report.run.risk import is_capture_open
-from medcas_jax.report.small_counts import format_count
+from medcas_jax.report.small_counts import HIDDEN, SMALLEST_SHOWN, format_count, format_size
 
 _CALL_SHARE = 0.1
+_WHY_HIDDEN = f"It could give away a count under {SMALLEST_SHOWN}. metrics.json has it."
 
 
 def summary_section(findings: Findings) -> Section:
     info = findings.info
     whom = "from data other than its training data" if info.external else "whom it never saw in training"
-    size = f"{len(findings.rows):,} {findings.unit} of {findings.num_patients:,} patients"
-    if findings.num_patients < ROUGH_BELOW:  # Table 1 may hide this, to cover a still smaller validation set.
-        size = "a few patients"
-    blocks: list[Block] = [
-        Paragraph(f"{method_label(findings.model)} was tested on {size} {whom}. Brackets hold 95% intervals.")
-    ]
+    rows, patients = (
+        format_size(len(findings.rows), findings.unit),
+        format_size(findings.num_patients, "patients"),
+    )
+    tested = f"{method_label(findings.model)} was tested on {rows} of {patients} {whom}."
+    blocks: list[Block] = [Paragraph(f"{tested} Brackets hold 95% intervals.")]
     if caution := _caution(findings):
         blocks.append(Paragraph(caution, notice=True))
-    if figures := _key_figures(findings):
-        blocks.append(KeyFigures(figures))
+    blocks.append(KeyFigures(list(_key_figures(findings))))
     points = [
         *_ranking(findings),
         *_calibration(findings),
         *_next_visit(findings),
         *_unseen_codes(findings),
-        *info.notes,
     ]
     blocks.append(Bullets(points))
     blocks.append(Paragraph("This is a research tool, not a medical device."))
@@ -48,22 +49,29 @@ def _caution(findings: Findings) -> str:
     return f"The test has fewer than {ROUGH_BELOW} {scarce}. Its figures, and their intervals too, are rough."
 
 
-def _key_figures(findings: Findings) -> list[KeyFigure]:
-    wanted = [
-        (at_time("auc", time), ".2f", f"AUC for readmission in {time:g} days") for time in findings.main_times
-    ]
-    for time in findings.main_times[:1]:
-        if is_capture_open(findings, findings.model, time)[_CALL_SHARE]:
-            label = f"of {time:g}-day readmissions reached by calling the riskiest {_CALL_SHARE:.0%}"
-            wanted.append((at_time(capture_name(_CALL_SHARE), time), ".0%", label))
-    wanted.append(("recall_at_10", ".0%", "of the next visit's code groups are among the 10 forecast"))
-    figures = []
-    for metric, spec, label in wanted:
+def _key_figures(findings: Findings) -> Iterator[KeyFigure]:
+    """A figure that cannot be given keeps its place, and says why."""
+
+    def figure(metric: str, spec: str, label: str, why_absent: str) -> KeyFigure:
         value = findings.scores[findings.model][metric]
-        if math.isfinite(value.estimate):
-            headline, _, detail = value.format(spec).partition(" ")
-            figures.append(KeyFigure(headline, label, detail))
-    return figures
+        if not math.isfinite(value.estimate):
+            return KeyFigure(NOT_AVAILABLE, label, why_absent)
+        headline, _, detail = value.format(spec).partition(" ")
+        return KeyFigure(headline, label, detail)
+
+    one_sided = "The test needs discharges with and without a readmission."
+    for time in findings.main_times:
+        yield figure(at_time("auc", time), ".2f", f"AUC for readmission in {time:g} days", one_sided)
+    for time in findings.main_times[:1]:
+        label = f"of {time:g}-day readmissions reached by calling the riskiest {_CALL_SHARE:.0%}"
+        if is_capture_open(findings, findings.model, time)[_CALL_SHARE]:
+            yield figure(at_time(capture_name(_CALL_SHARE), time), ".0%", label, one_sided)
+        else:
+            yield KeyFigure(HIDDEN, label, _WHY_HIDDEN)
+    label = "of the next visit's code groups are among the 10 forecast"
+    has_groups = findings.forecasts[findings.model].group_probs is not None
+    why_absent = "No next visit of the test has a group." if has_groups else "This model forecasts no groups."
+    yield figure("recall_at_10", ".0%", label, why_absent)
 
 
 def _against(findings: Findings, metric: str, spec: str, *, lower_is_better: bool = False) -> str:
@@ -99,7 +107,10 @@ def _ranking(findings: Findings) -> list[str]:
 
 def _calibration(findings: Findings) -> list[str]:
     scores, points = findings.scores[findings.model], []
-    for time in findings.open_times:
+    for time in sorted({*findings.main_times, *findings.open_times}):
+        if time not in findings.open_times:
+            points.append(f"Calibration at {time:g} days is hidden. {_WHY_HIDDEN}")
+            continue
         predicted, observed, ratio, slope = (
             scores[at_time(name, time)]
             for name in ("predicted", "observed", "observed_expected", "calibration_slope")

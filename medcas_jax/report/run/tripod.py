@@ -53,7 +53,7 @@ def _items(findings: Findings) -> list[tuple[str, str, str, str]]:
         ("12a, 12g", "How the data was used", "", use),
         ("12c", "How the model was built", "training settings", ""),
         ("12e, 23a", "Measures of performance, with intervals", "accuracy calibration action next_visit", ""),
-        ("12f, 24", "Updating the model", "summary", "No weight was refitted. Any recalibration is stated."),
+        ("12f, 24", "Updating the model", "", "No weight was refitted. Any recalibration heads this page."),
         ("13", "Unequal classes", "", balance),
         ("14, 23a", "Fairness, and performance by group", "subgroups", ""),
         ("15", "What the model puts out", "action", "Probabilities and waits; it fixes no threshold."),
