@@ -63,7 +63,7 @@ def compare_from_flags(values: flags.FlagValues) -> None:
         values.trials or tuning.DEFAULT_TRIALS,
         range(values.seed, values.seed + values.seeds),
     )
-    names = [*(f"{name}.csv" for name in _TABLES), "tables", "report.html"]
+    names = [*(f"{name}.csv" for name in _TABLES), "flow.csv", "tables", "figures", "report.html"]
     destination = output_flags.destination(values, names)
     cohort = data_flags.cohort_from_flags(values, data_flags.rules_from_flags(values, values.preset))
     cohort, split = split_cohort(cohort, values.seed, values.split_date)

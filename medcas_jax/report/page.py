@@ -16,7 +16,7 @@ from medcas_jax.metrics.bootstrap import NOT_AVAILABLE, Interval
 Cell = str | int | float | Interval | None
 
 _PHONE_LETTERS = 43  # How many digits of a table's type stand side by side on a phone.
-_WRAPPED_LETTERS = 12  # The narrowest column in which sentences still read well.
+_WRAPPED_LETTERS = 15  # The narrowest column in which sentences still read well.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,10 +116,11 @@ class Drawing:
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
-    """A drawing and its caption, which screen readers get in its place."""
+    """A drawing and its caption, which screen readers get in its place. `name` is for a file of it."""
 
     drawing: Drawing
     caption: str
+    name: str = ""
 
 
 Block = Paragraph | Bullets | Heading | KeyFigures | Table | Chart

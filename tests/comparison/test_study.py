@@ -83,11 +83,11 @@ def test_figures_are_those_of_scoring_a_method_alone(compared, data):
 
 def test_verdicts_follow_the_paired_interval_and_the_direction_of_the_metric(compared):
     findings, _ = compared
-    assert verdicts.standing(findings, "constant", sheets.WAIT) == -1
-    assert verdicts.standing(findings, "constant", "auc_30d") == -1
+    assert findings.standing("constant", sheets.WAIT) == -1
+    assert findings.standing("constant", "auc_30d") == -1
     assert findings.difference("medcas", sheets.WAIT) == (0, 0, 0)
     swapped = dict(findings.results, medcas=findings.results["constant"], constant=findings.results["medcas"])
-    assert verdicts.standing(dataclasses.replace(findings, results=swapped), "constant", sheets.WAIT) == 1
+    assert dataclasses.replace(findings, results=swapped).standing("constant", sheets.WAIT) == 1
 
 
 def test_a_handful_of_test_patients_gives_no_verdict(compared):

@@ -1,32 +1,41 @@
 """The order of a comparison's report."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from medcas_jax.report.cohort import flow_section
+from medcas_jax.metrics.scores import at_time
+from medcas_jax.report.cohort import SIMULATED
+from medcas_jax.report.cohort_flow import flow_section
 from medcas_jax.report.comparison import figures, sheets, verdicts
 from medcas_jax.report.comparison.findings import MAIN, Findings
 from medcas_jax.report.page import Block, Cell, Paragraph, Section, Table, write_page
 from medcas_jax.report.run import provenance
 from medcas_jax.report.run.findings import ROUGH_BELOW
 
-_WAIT_TEXT = (
-    "The error in log(1 + days), over the waits that ended in a readmission{within}. Lower is better. The "
-    "linear and XGBoost models regress it on the visit's codes and on MEDCAS's visit and patient embeddings."
-)
+_WAIT_TEXT = "The error in log(1 + days), over waits that ended in a readmission{within}. Lower is better."
 _GROUPS_TEXT = (
     "Recall@k is the share of the next visit's groups that are among the k likeliest. Repeating a patient's "
     "chronic conditions is easy, so new recall ranks and counts only the groups that the patient has not had."
 )
-_RISK_TEXT = "Death competes with readmission, and scores are weighted for waits that follow-up cut short."
+_RISK_TEXT = (
+    "The AUC is how well discharges are ranked: higher is better. The Brier score is the error of the risk: "
+    "lower is better. Death competes, and scores are weighted for waits that follow-up cut short."
+)
 _SWEEP_TEXT = (
     "One setting moves at a time, as in the paper's Figure 6. The learning rate and decay stay as they were "
     "tuned for MEDCAS. These are test figures: a setting that is picked from them needs fresh test patients."
 )
 
 
-def write_report(path: Path, findings: Findings) -> None:
+def write_report(path: Path, findings: Findings, sections: Sequence[Section]) -> None:
+    title = "MEDCAS and other methods, compared" if findings.has_main else "Methods compared"
+    write_page(
+        path, title, sections, subtitle=f"Data: {findings.cohort.source}", notices=[*_notices(findings)]
+    )
+
+
+def report_sections(findings: Findings) -> list[Section]:
     cohort, tables = findings.cohort, sheets.result_sheets(findings)
 
     def results(name: str, *charted: str) -> list[Block]:
@@ -34,11 +43,13 @@ def write_report(path: Path, findings: Findings) -> None:
             return []
         sheet = tables[name]
         values, differences = sheets.values_table(findings, sheet), sheets.differences_table(findings, sheet)
-        drawn = [block for metric in charted for block in figures.differences_figure(findings, sheet, metric)]
+        drawn = [
+            block
+            for metric in charted
+            for block in figures.differences_figure(findings, sheet, metric, wide=len(charted) == 1)
+        ]
         if differences and len(sheet.metrics) == 1:
-            changes = {row[0]: row[1] for row in differences.rows}
-            rows = [[*row, changes.get(row[0], "")] for row in values.rows]
-            return [dataclasses.replace(values, columns=[*values.columns, "Less MEDCAS"], rows=rows), *drawn]
+            return [_side_by_side(values, differences), *drawn]
         return [values, *drawn, *([differences] if differences else [])]
 
     def told(text: str, blocks: list[Block]) -> list[Block]:
@@ -46,6 +57,7 @@ def write_report(path: Path, findings: Findings) -> None:
 
     within = "" if cohort.rules.protocol == "paper" else f" within {cohort.rules.horizon_days:g} days"
     groups = [*results("table_4_groups", sheets.RECALL), *results("new_groups")]
+    risks = [at_time(kind, days) for days in findings.risk_days for kind in ("auc", "brier")]
     sweeps = [
         block
         for setting in findings.sweeps
@@ -56,25 +68,31 @@ def write_report(path: Path, findings: Findings) -> None:
         Section("The data", [sheets.data_table(findings), *figures.lengths_figure(findings)]),
         Section("When", told(_WAIT_TEXT.format(within=within), results("table_3_time", sheets.WAIT))),
         Section("With what", told(_GROUPS_TEXT, groups)),
-        Section("Risk", told(_RISK_TEXT, results("risks"))),
-        Section("Ablations", results("table_5_ablations")),
+        Section("Risk", told(_RISK_TEXT, results("risks", *risks))),
+        Section("Ablations", results("table_5_ablations", sheets.WAIT, sheets.RECALL)),
         Section("Cold start", figures.cold_start_blocks(findings)),
         Section("Sensitivity", told(_SWEEP_TEXT, sweeps)),
         flow_section(cohort.flow, cohort.assumptions),
         _settings_section(findings),
     ]
-    write_page(
-        path,
-        "MEDCAS and other methods, compared",
-        [section for section in sections if section.blocks],
-        subtitle=f"Data: {cohort.source}",
-        notices=list(_notices(findings)),
+    return [section for section in sections if section.blocks]
+
+
+def _side_by_side(values: Table, differences: Table) -> Table:
+    """Joins the tables of one metric. MEDCAS, which has no difference, is the last row of `values`."""
+    changes = {row[0]: row[1] for row in differences.rows}
+    return dataclasses.replace(
+        values,
+        columns=[*values.columns, "Less MEDCAS"],
+        rows=[[*row, changes.get(row[0], "")] for row in values.rows],
+        note=differences.note,
+        strong_cells=[(row, column + 1) for row, column in differences.strong_cells],
     )
 
 
 def _notices(findings: Findings) -> Iterator[str]:
     if findings.cohort.simulated:
-        yield "These patients are simulated. The figures say nothing about any real hospital."
+        yield SIMULATED
     if findings.is_rough:
         yield f"Fewer than {ROUGH_BELOW} test patients have a second visit, so every figure here is rough."
     for name, reason in findings.failures.items():
@@ -89,10 +107,9 @@ def _settings_section(findings: Findings) -> Section:
             tuned.append(
                 [name, ", ".join(f"{key}={value:.3g}" for key, value in chosen.items()), len(result.trials)]
             )
-    note = (
-        "The chosen setting had the lowest loss on validation patients. The models on counts run their "
-        "own search, and the other methods have nothing to tune."
-    )
+    note = "The chosen setting had the lowest loss on validation patients."
+    if any(name.startswith("counts") for name in findings.results):
+        note += " The models on counts run their own search."
     blocks: list[Block] = [Table(["Model", "Chosen", "Trials"], tuned, "Tuning", note, 2)] if tuned else []
     networks = {name: own for name, own in findings.settings.items() if name in (*findings.models, MAIN)}
     rows = [

@@ -1,5 +1,7 @@
 """A comparison's files, and its table for the terminal."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,16 @@ from medcas_jax.metrics.groups import GROUP_METRICS
 from medcas_jax.metrics.scores import at_time
 from medcas_jax.records.splits import split_table
 from medcas_jax.report.comparison import sheets
-from medcas_jax.report.comparison.assembly import write_report
+from medcas_jax.report.comparison.assembly import report_sections, write_report
 from medcas_jax.report.comparison.findings import LENGTH_BINS, MAIN, Findings
+from medcas_jax.report.page import Chart, Section
 
 _FIGURES = ["estimate", "low", "high", "difference", "difference_low", "difference_high"]
+_SIMULATED = "Simulated patients. "
 
 
 def write_comparison(folder: Path, findings: Findings) -> str:
-    """Writes the results, the tables and `report.html`, and returns a short table for the terminal."""
+    """Writes the results, tables, figures and `report.html`, and returns a short table for the terminal."""
     rows = [
         [name, *(findings.value(name, metric).estimate for metric in findings.metrics)]
         for name in findings.models
@@ -37,7 +41,9 @@ def write_comparison(folder: Path, findings: Findings) -> str:
     for name, frame in frames.items():
         files.write_csv(folder / f"{name}.csv", frame)
     _write_tables(folder / "tables", findings)
-    write_report(folder / "report.html", findings)
+    sections = report_sections(findings)
+    _write_figures(folder / "figures", sections, findings.cohort.simulated)
+    write_report(folder / "report.html", findings, sections)
     return _terminal_table(findings)
 
 
@@ -92,16 +98,25 @@ def _tuning(findings: Findings) -> pd.DataFrame:
 
 
 def _write_tables(folder: Path, findings: Findings) -> None:
-    source = "Simulated patients. " if findings.cohort.simulated else ""
+    source = _SIMULATED * findings.cohort.simulated
     tables: dict[str, Any] = {"table_2_data": (sheets.data_table(findings), None)}
     for name, sheet in sheets.result_sheets(findings).items():
         tables[name] = (sheets.values_table(findings, sheet), sheets.values_table(findings, sheet, False))
         if differences := sheets.differences_table(findings, sheet):
-            files.write_text(folder / f"{name}_differences.tex", sheets.as_latex(differences, source))
+            files.write_text(
+                folder / f"{name}_differences.tex", sheets.as_latex(differences, source + differences.note)
+            )
     for name, (table, plain) in tables.items():
         note = "" if plain is None else "In brackets, 95% intervals from resampling patients."
         files.write_text(folder / f"{name}.tex", sheets.as_latex(table, source + note))
         files.write_csv(folder / f"{name}.csv", sheets.as_frame(plain or table))
+
+
+def _write_figures(folder: Path, sections: Sequence[Section], simulated: bool) -> None:
+    drawn = [block for section in sections for block in section.blocks if isinstance(block, Chart)]
+    for chart, file_format in itertools.product(drawn, ("svg", "pdf")):
+        with files.atomic_write(folder / f"{chart.name}.{file_format}") as file:
+            file.write(chart.drawing.as_file(file_format, _SIMULATED * simulated + chart.caption))
 
 
 def _terminal_table(findings: Findings) -> str:

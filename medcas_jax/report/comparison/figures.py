@@ -1,23 +1,26 @@
 """The paper's Figures 2, 5 and 6, and each method's difference from MEDCAS."""
 
-from collections.abc import Sequence
+import collections
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from medcas_jax.report import charts, small_counts
+from medcas_jax.report.canvas import is_narrow
 from medcas_jax.report.comparison import sheets
-from medcas_jax.report.comparison.findings import LENGTH_BINS, MAIN, Findings
+from medcas_jax.report.comparison.findings import LENGTH_BINS, MAIN, Findings, lower_is_better
 from medcas_jax.report.page import Block, Chart, Paragraph, Table
 
 _LENGTH_EDGES = np.array([1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 1e5])
-_MOST_LINES = len(charts.COLOURS)
+_MOST_LINES = 4  # MEDCAS and three more, in each of two charts, leave each method a colour of its own.
 
 
 def lengths_figure(findings: Findings) -> list[Block]:
     """Figure 2: patients by their number of visits. Lengths that few patients have are pooled."""
-    lengths = np.bincount(findings.cohort.stays["patient"].to_numpy())
-    first, last = np.searchsorted(_LENGTH_EDGES, [max(1, lengths.min()), lengths.max()], "right")
+    lengths = findings.cohort.stays["patient"].iloc[findings.described_stays].value_counts().to_numpy()
+    first, last = np.searchsorted(_LENGTH_EDGES, [lengths.min(), lengths.max()], "right")
     edges = _LENGTH_EDGES[first - 1 : last + 1]
     counts = np.histogram(lengths, edges)[0]
     cuts = small_counts.pooled_cuts(counts)
@@ -29,17 +32,19 @@ def lengths_figure(findings: Findings) -> list[Block]:
         floor = 10 ** np.floor(np.log10(heights.min() / 1.5))
         axes.stairs(heights, edges[cuts] - 0.5, baseline=floor, fill=True, color=charts.COLOURS[0])
         axes.set(xscale="log", yscale="log", ylim=(floor, None))
-        axes.set_xticks([edge for edge in edges[:-1] if f"{edge:g}".rstrip("0") in ("1", "2", "5")])
+        leading = ("1",) if is_narrow(axes) and edges[-1] > 200 else ("1", "2", "5")
+        axes.set_xticks([edge for edge in edges[:-1] if f"{edge:g}".rstrip("0") in leading])
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter("{x:,g}")
         axes.minorticks_off()
         axes.grid(axis="y")
 
     drawing = charts.draw(paint, x_label="Visits", y_label="Patients for each number of visits", wide=True)
-    return [Chart(drawing, "Patients by length of history (the paper's Figure 2). Rare lengths are pooled.")]
+    caption = "Patients by length of history (the paper's Figure 2). Rare lengths are pooled."
+    return [Chart(drawing, caption, "figure_2_lengths")]
 
 
-def differences_figure(findings: Findings, sheet: sheets.Sheet, metric: str) -> list[Block]:
+def differences_figure(findings: Findings, sheet: sheets.Sheet, metric: str, *, wide: bool) -> list[Block]:
     rows = {
         text: name
         for text, name in sheet.rows.items()
@@ -49,12 +54,18 @@ def differences_figure(findings: Findings, sheet: sheets.Sheet, metric: str) -> 
         return []
     differences = [findings.difference(name, metric) for name in rows.values()]
     drawing = charts.dots(
-        list(rows), differences, f"{sheets.title(metric)}, less MEDCAS's", reference=0, wide=True
+        list(rows),
+        differences,
+        f"{sheets.title(metric)}, less MEDCAS's",
+        reference=0,
+        filled=[findings.standing(name, metric) != 0 for name in rows.values()],
+        wide=wide,
     )
-    side = "right" if sheets.lower_is_better(metric) else "left"
-    return [
-        Chart(drawing, f"Paired differences with 95% intervals. To the {side} of the line, MEDCAS is better.")
-    ]
+    caption = (
+        f"Paired differences with 95% intervals. To the {'right' if lower_is_better(metric) else 'left'} of "
+        "the line, MEDCAS is better. A filled dot is beyond chance."
+    )
+    return [Chart(drawing, caption, f"{sheet.file_name}_{metric}")]
 
 
 def cold_start_blocks(findings: Findings) -> list[Block]:
@@ -65,15 +76,16 @@ def cold_start_blocks(findings: Findings) -> list[Block]:
         return []
     figures: list[Block] = []
     tables: list[Block] = []
+    colours = collections.defaultdict[str, str](itertools.cycle(charts.COLOURS).__next__)
     rivals = [*([MAIN] if MAIN in findings.models else []), *findings.baselines]
     for metric in (sheets.WAIT, sheets.RECALL):
-        sign = 1 if sheets.lower_is_better(metric) else -1
+        sign = 1 if lower_is_better(metric) else -1
         ranked = sorted(
             (n != MAIN, sign * findings.value(n, metric)[0], n) for n in findings.giving(rivals, [metric])
         )
         values = {name: [findings.value(name, metric, bin_) for bin_ in shown] for *_, name in ranked}
         if values:
-            figures.append(_cold_start_figure(values, shown, metric))
+            figures.append(_cold_start_figure(values, shown, metric, colours))
             rows = [
                 ["Patients", *(f"{count:,}" for count in counts[1:][shown])],
                 *([name, *map(str, figures_)] for name, figures_ in values.items()),
@@ -100,11 +112,19 @@ def sweep_figures(findings: Findings, setting: str) -> list[Block]:
                 charts.Series("", x[[0, -1]], [0, 0], guide=True),
             ]
             drawing = charts.lines(series, setting, f"Change in {sheets.title(metric)}", log_x=True)
-            blocks.append(Chart(drawing, f"Against the default {setting}. {_direction(metric)}"))
+            blocks.append(
+                Chart(
+                    drawing,
+                    f"Against the default {setting}. {_direction(metric)}",
+                    f"figure_6_{setting}_{metric}",
+                )
+            )
     return blocks
 
 
-def _cold_start_figure(values: dict[str, list], shown: Sequence[int], metric: str) -> Chart:
+def _cold_start_figure(
+    values: dict[str, list], shown: Sequence[int], metric: str, colours: Mapping[str, str]
+) -> Chart:
     # The regressions lie close together, so the best of them stands for all.
     regressions = [name for name in values if ":" in name]
     names = [name for name in values if name not in regressions[1:]][:_MOST_LINES]
@@ -113,9 +133,15 @@ def _cold_start_figure(values: dict[str, list], shown: Sequence[int], metric: st
         charts.Series(name, x, [value.estimate for value in values[name]], markers=True) for name in names
     ]
     ticks = [LENGTH_BINS[bin_] for bin_ in shown]
-    drawing = charts.lines(series, "The patient's visits", sheets.title(metric), x_labels=ticks)
-    return Chart(drawing, f"Cold start, for the leading methods. {_direction(metric)}")
+    drawing = charts.lines(
+        series,
+        "The patient's visits",
+        sheets.title(metric),
+        x_labels=ticks,
+        colours=[colours[name] for name in names],
+    )
+    return Chart(drawing, f"Cold start, for the leading methods. {_direction(metric)}", f"figure_5_{metric}")
 
 
 def _direction(metric: str) -> str:
-    return f"{'Lower' if sheets.lower_is_better(metric) else 'Higher'} is better."
+    return f"{'Lower' if lower_is_better(metric) else 'Higher'} is better."

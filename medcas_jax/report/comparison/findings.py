@@ -11,6 +11,7 @@ from medcas_jax.metrics.bootstrap import Interval, interval
 from medcas_jax.metrics.scores import HEADLINE_DAYS, evaluation_times
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split
+from medcas_jax.report.cohort_flow import shows_total
 from medcas_jax.report.run.findings import ROUGH_BELOW
 
 MAIN = "medcas"
@@ -20,6 +21,10 @@ _BIN_EDGES = (1, 2, 5, 10, 20)
 
 def is_ablation(name: str) -> bool:
     return name.startswith(f"{MAIN}-")
+
+
+def lower_is_better(metric: str) -> bool:
+    return metric.startswith(("rmse", "brier", "log_loss"))
 
 
 def length_bins(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
@@ -97,6 +102,13 @@ class Findings:
         return sorted({min(days, float(times[-1])) for days in HEADLINE_DAYS}) if len(times) else []
 
     @functools.cached_property
+    def described_stays(self) -> np.ndarray:
+        """All stays; or only those forecast from, if the flow must leave out the number of all."""
+        stays = self.cohort.stays
+        is_open = shows_total(self.cohort.flow, len(stays), len(self.split))
+        return np.flatnonzero(stays["is_row"] | is_open)
+
+    @functools.cached_property
     def test_patients(self) -> np.ndarray:
         """How many were scored, with one visit and then in each length bin."""
         stays = self.cohort.stays
@@ -109,10 +121,17 @@ class Findings:
         """A metric's mean over the seeds; NaN if the method failed or cannot give it."""
         return interval(self._draws(name, metric, length_bin).mean(axis=0))
 
-    def difference(self, name: str, metric: str, length_bin: int = -1) -> Interval:
-        """A method's value less MEDCAS's, with a paired interval."""
-        own, main = (self._draws(which, metric, length_bin).mean(axis=0) for which in (name, MAIN))
-        return interval(own - main)
+    def difference(self, name: str, metric: str, length_bin: int = -1, against: str = MAIN) -> Interval:
+        """A method's value less another's, with a paired interval."""
+        own, other = (self._draws(which, metric, length_bin).mean(axis=0) for which in (name, against))
+        return interval(own - other)
+
+    def standing(self, name: str, metric: str, against: str = MAIN) -> int:
+        """1 if a method is better than another beyond chance, -1 if it is worse, and otherwise 0."""
+        if self.is_rough:
+            return 0
+        _, low, high = self.difference(name, metric, against=against)
+        return (int(low > 0) - int(high < 0)) * (-1 if lower_is_better(metric) else 1)
 
     def seed_deviation(self, name: str, metric: str) -> float:
         """The standard deviation over seeds; NaN with one training."""

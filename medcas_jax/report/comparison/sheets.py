@@ -12,17 +12,12 @@ from medcas_jax.metrics.bootstrap import Interval
 from medcas_jax.metrics.groups import TOP_K
 from medcas_jax.metrics.scores import at_time
 from medcas_jax.report import small_counts
+from medcas_jax.report.comparison.descriptions import ABLATIONS
 from medcas_jax.report.comparison.findings import MAIN, Findings, is_ablation
 from medcas_jax.report.page import Table
 
 WAIT, RECALL, NEW_RECALL = "rmse_log_days", f"recall_at_{TOP_K[0]}", f"recall_new_at_{TOP_K[0]}"
-_ABLATIONS = {
-    "medcas-1": "no cascade",
-    "medcas-2": "no graph",
-    "medcas-3": "no time context",
-    "medcas-4": "random edges",
-    "medcas-5": "one parent",
-}
+_STANDINGS = {1: " better", 0: "", -1: " worse"}
 _TITLES = {
     WAIT: "RMSE of log days",
     "auc_micro": "Micro AUC",
@@ -50,12 +45,8 @@ def title(metric: str) -> str:
     return f"{days.removesuffix('d')}-day {'AUC' if kind == 'auc' else kind.capitalize()}"
 
 
-def lower_is_better(metric: str) -> bool:
-    return metric.startswith(("rmse", "brier", "log_loss"))
-
-
 def label(name: str) -> str:
-    return f"{name} ({_ABLATIONS[name]})" if name in _ABLATIONS else name
+    return f"{name} ({ABLATIONS[name][0]})" if name in ABLATIONS else name
 
 
 def result_sheets(findings: Findings) -> dict[str, Sheet]:
@@ -106,34 +97,43 @@ def values_table(findings: Findings, sheet: Sheet, intervals: bool = True) -> Ta
 
 
 def differences_table(findings: Findings, sheet: Sheet) -> Table | None:
-    """Each method less MEDCAS, if there are both."""
-    rows = [
-        [text, *(_text(findings.difference(name, metric), CHANGES) for metric in sheet.metrics)]
-        for text, name in sheet.rows.items()
-        if name != MAIN
-    ]
-    if not findings.has_main or not rows:
+    """Each method less MEDCAS, if there are both. A difference beyond chance says which way it goes."""
+    others = {text: name for text, name in sheet.rows.items() if name != MAIN}
+    if not findings.has_main or not others:
         return None
-    return Table(["Model", *map(title, sheet.metrics)], rows, f"{sheet.caption}: each less MEDCAS")
+    rows, marked = [], []
+    for place, (text, name) in enumerate(others.items()):
+        standings = [findings.standing(name, metric) for metric in sheet.metrics]
+        changes = [
+            _text(findings.difference(name, metric), CHANGES).replace(" (", f"{_STANDINGS[standing]} (")
+            for metric, standing in zip(sheet.metrics, standings, strict=True)
+        ]
+        rows.append([text, *changes])
+        marked += [(place, column) for column, standing in enumerate(standings, 1) if standing]
+    note = "Better and worse mark a method that differs from MEDCAS beyond chance. The rest may be chance."
+    columns, caption = ["Model", *map(title, sheet.metrics)], f"{sheet.caption}: each less MEDCAS"
+    return Table(columns, rows, caption, note if marked else "", strong_cells=marked)
 
 
 def data_table(findings: Findings) -> Table:
     """The paper's Table II."""
-    cohort = findings.cohort
-    patients, visits = len(findings.split), len(cohort.stays)
+    cohort, stays = findings.cohort, findings.described_stays
+    patients = cohort.stays["patient"].iloc[stays].nunique()
+    mean = small_counts.HIDDEN if small_counts.is_small(patients) else f"{len(stays) / patients:.2f}"
     rows = [
         ["Patients", small_counts.format_count(patients)],
-        ["Visits", small_counts.format_count(visits)],
-        ["Visits a patient, mean", f"{visits / patients:.2f}"],
+        ["Visits", small_counts.format_count(len(stays))],
+        ["Visits a patient, mean", mean],
     ]
-    for kind, matrix in (("codes", cohort.codes), ("groups", cohort.groups)):
+    for kind, matrix in (("codes", cohort.codes[stays]), ("groups", cohort.groups[stays])):
         counts = np.diff(matrix.indptr)
         rows += [
             [f"Distinct {kind}", f"{len(np.unique(matrix.indices)):,}"],
             [f"{kind.capitalize()} a visit, mean", f"{counts.mean():.2f}"],
             [f"{kind.capitalize()} a visit, most", f"{counts.max():,}"],
         ]
-    return Table(["Statistic", "Value"], rows, "The data (the paper's Table II)")
+    what = "The data" if len(stays) == len(cohort.stays) else "The visits forecast from"
+    return Table(["Statistic", "Value"], rows, f"{what} (the paper's Table II)")
 
 
 def as_frame(table: Table) -> pd.DataFrame:
