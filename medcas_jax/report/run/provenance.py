@@ -39,7 +39,9 @@ def training_section(info: RunInfo) -> Section:
         if info.best_epoch is not None:
             every = np.concatenate([np.ma.masked_invalid(line.y).compressed() for line in lines])
             lines.append(charts.Series("Kept", [info.best_epoch] * 2, [every.min(), every.max()], guide=True))
-        blocks.append(Chart(charts.lines(lines, "Epoch", quantity.capitalize()), caption))
+        blocks.append(
+            Chart(charts.lines(lines, "Epoch", quantity.capitalize(), colours=charts.COLOURS[:1]), caption)
+        )
     return Section("Training", blocks)
 
 
