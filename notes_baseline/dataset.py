@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.records.schema import FlowStep
+from notes_baseline.copies import Copies, digests_with_ids, find_copies
 from notes_baseline.text import WordCounts, count_words
 
 CODED_INPUTS = ("age", "sex", "race", "insurance", "charlson", "prior_admissions")
@@ -72,17 +73,14 @@ class NotesDataset:
         return count_words(self.notes)
 
     @functools.cached_property
-    def note_digests(self) -> np.ndarray:
-        """A 64-bit digest of each note with its ids, by which a saved model knows its training patients."""
-        rows = zip(*(self.notes[name] for name in ("patient_id", "visit_id", "text")), strict=True)
-        digests = (hashlib.blake2b("\0".join(row).encode(), digest_size=8).digest() for row in rows)
-        return np.frombuffer(b"".join(digests), "<u8")
+    def copies(self) -> Copies:
+        return find_copies(self.notes)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of the content."""
         others = self.notes.drop(columns="text").to_csv(index=False).encode()
-        return hashlib.sha256(self.note_digests.tobytes() + others).hexdigest()
+        return hashlib.sha256(digests_with_ids(self.notes, self.notes["text"]).tobytes() + others).hexdigest()
 
 
 def standard_notes(table: pd.DataFrame) -> pd.DataFrame:

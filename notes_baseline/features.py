@@ -12,7 +12,7 @@ from notes_baseline.dataset import CODED_INPUTS, NotesDataset
 from notes_baseline.demographics import Demographics, PriorAdmissions
 from notes_baseline.settings import SearchSettings
 from notes_baseline.storage import Arrays
-from notes_baseline.text import NoteTfidf, WordCounts
+from notes_baseline.text import NoteTfidf, WordCounts, count_words
 from notes_baseline.topics import NoteTopics
 
 
@@ -24,8 +24,13 @@ class Inputs:
     counts: WordCounts
 
     @classmethod
-    def of(cls, dataset: NotesDataset) -> "Inputs":
-        return cls(dataset.notes[list(CODED_INPUTS)], dataset.counts)
+    def of(cls, dataset: NotesDataset, by_script: bool = True) -> "Inputs":
+        counts = dataset.counts if by_script else count_words(dataset.notes, by_script)
+        return cls(dataset.notes[list(CODED_INPUTS)], counts)
+
+    def with_words(self, words: np.ndarray) -> "Inputs":
+        """Returns the inputs as if the notes had no other words."""
+        return Inputs(self.coded, WordCounts(self.counts.over(words), words))
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Inputs":
         return Inputs(self.coded.iloc[rows], self.counts[rows])
@@ -35,7 +40,7 @@ class Inputs:
 
 
 def new_transformer(block: str, settings: SearchSettings) -> Any:
-    words: dict[str, Any] = {"min_df": settings.min_df, "paper_stop_list": settings.paper_stop_list}
+    words = {name: getattr(settings, name) for name in ("min_df", "paper_stop_list", "by_script")}
     return {
         "demographics": Demographics(),
         "tfidf": NoteTfidf(**words),

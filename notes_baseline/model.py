@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.pipeline import FeatureUnion, Pipeline
 
 from notes_baseline import features
-from notes_baseline.classifiers import FAMILIES, Setting, for_all_folds
-from notes_baseline.dataset import NotesDataset
+from notes_baseline.classifiers import FAMILIES, for_all_folds
+from notes_baseline.estimator import NoteClassifier
 from notes_baseline.features import Inputs
 from notes_baseline.scorers import Calibration, Scorer
 from notes_baseline.search import Search
@@ -28,20 +29,39 @@ class NotesModel:
 
     Attributes:
         cell: Its features and classifier.
-        setting: The classifier's setting, picked by cross-validation.
-        transformers: By block, in the order of the columns.
-        scorer: The classifier.
-        calibration: From its scores to probabilities.
+        pipeline: From a table of notes to probabilities: a `FeatureUnion` of blocks, and a `NoteClassifier`.
         typical: The value of each column against which effects are measured: the training mean, or for a word
             its absence.
     """
 
     cell: Cell
-    setting: Setting
-    transformers: Mapping[str, Any]
-    scorer: Scorer
-    calibration: Calibration
+    pipeline: Pipeline
     typical: np.ndarray
+
+    @classmethod
+    def of(
+        cls, cell: Cell, transformers: Mapping[str, Any], classifier: NoteClassifier, typical: np.ndarray
+    ) -> "NotesModel":
+        union = FeatureUnion(list(transformers.items()))
+        return cls(cell, Pipeline([("features", union), ("classifier", classifier)]), typical)
+
+    @property
+    def transformers(self) -> Mapping[str, Any]:
+        """By block, in the order of the columns."""
+        return dict(self.pipeline["features"].transformer_list)
+
+    @property
+    def classifier(self) -> NoteClassifier:
+        return self.pipeline["classifier"]
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.classifier.scorer_
+
+    def known_words(self, inputs: Inputs) -> np.ndarray | None:
+        """Counts the words of each note that the model knows, if it reads any."""
+        readers = [fitted for block, fitted in self.transformers.items() if block in _REASONS]
+        return inputs.counts.over(readers[0].vocabulary_).sum(axis=1) if readers else None
 
     def columns(self) -> pd.DataFrame:
         """Returns the `block` and `name` of each feature. A topic's name has its three likeliest words."""
@@ -59,14 +79,14 @@ class NotesModel:
         """Returns each note's chance of a readmission within the horizon."""
         return self._probabilities(self._features(inputs))
 
-    def predict(self, dataset: NotesDataset) -> pd.DataFrame:
-        """Returns a row a note: its ids, `p_readmit`, and the words and topics that move it most."""
-        matrix, columns = self._features(Inputs.of(dataset)), self.columns()
+    def predict(self, inputs: Inputs) -> pd.DataFrame:
+        """Returns a row a note: `p_readmit`, and the words and topics that move it most."""
+        matrix, columns = self._features(inputs), self.columns()
         starts = range(0, matrix.shape[0], _BATCH_NOTES)
         effects = np.concatenate(
             [self.scorer.effects(matrix[start : start + _BATCH_NOTES], self.typical) for start in starts]
         )
-        table = dataset.notes[["patient_id", "visit_id"]].assign(p_readmit=self._probabilities(matrix))
+        table = pd.DataFrame({"p_readmit": self._probabilities(matrix)})
         names = columns["name"].to_numpy(object)
         for block, (noun, count) in _REASONS.items():
             is_reason = (columns["block"] == block).to_numpy()[matrix.indices]
@@ -78,12 +98,13 @@ class NotesModel:
         return table
 
     def _features(self, inputs: Inputs) -> sparse.csr_array:
+        """What the first step of the pipeline gives, from words that are counted only once."""
         return features.join(
             transformer.transform(inputs.for_block(block)) for block, transformer in self.transformers.items()
         )
 
     def _probabilities(self, matrix: sparse.csr_array) -> np.ndarray:
-        return self.calibration.probabilities(self.scorer.scores(matrix))
+        return self.classifier.predict_proba(matrix)[:, 1]
 
 
 def fit_model(search: Search, cell: Cell) -> NotesModel:
@@ -97,14 +118,12 @@ def fit_model(search: Search, cell: Cell) -> NotesModel:
         else:
             transformers[block] = features.new_transformer(block, search.settings)
             blocks[block] = transformers[block].fit_transform(search.inputs[train].for_block(block))
-    family = FAMILIES[cell.model]
-    setting = for_all_folds(family.settings[trials.best], search.settings.folds)
-    (scorer,) = family.fit(
-        features.join(blocks.values()), search.train_labels, [setting], search.settings.seed
-    )
+    setting = for_all_folds(FAMILIES[cell.model].settings[trials.best], search.settings.folds)
+    classifier = NoteClassifier(cell.model, setting, search.settings.seed)
+    scorer = classifier.fit_scorer(features.join(blocks.values()), search.train_labels)
     typical = np.concatenate([values.mean(axis=0) * (block != "tfidf") for block, values in blocks.items()])
     calibration = Calibration.fit(trials.train_scores[trials.best], search.train_labels)
-    return NotesModel(cell, setting, transformers, scorer, calibration, typical)
+    return NotesModel.of(cell, transformers, classifier.restore(scorer, calibration), typical)
 
 
 def _strongest(matrix: sparse.csr_array, effects: np.ndarray, names: np.ndarray, count: int) -> list[str]:

@@ -20,7 +20,7 @@ from notes_baseline.text import prune, tokenize
 logger = logging.getLogger(__name__)
 
 _PAD, _UNKNOWN = 0, 1
-_SENTENCE_END = re.compile(r"[.!?]\s|\n\s*\n")
+_SENTENCE_END = re.compile(r"[.!?]\s|[\u3002\uff01\uff1f]|\n\s*\n")
 _SENTENCE_WORDS = 24
 _MOST_WORDS, _MOST_SENTENCES = 8192, 1024
 _WIDTH = 32

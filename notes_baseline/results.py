@@ -11,15 +11,15 @@ from medcas_jax.errors import UserError
 from medcas_jax.report.page import Paragraph, Section
 from notes_baseline.classifiers import FAMILIES
 from notes_baseline.dataset import NotesDataset
-from notes_baseline.features import Inputs
 from notes_baseline.model import fit_model
 from notes_baseline.report import cohort, pages, performance
-from notes_baseline.runs import NotesRun, save_run
+from notes_baseline.runs import NotesRun, save_run, training_digests
 from notes_baseline.scoring import Predictions, flat, score
 from notes_baseline.search import Search
-from notes_baseline.settings import Cell, SearchSettings
+from notes_baseline.settings import WITHOUT_TEXT, Cell, SearchSettings
 from notes_baseline.splits import split_table
 from notes_baseline.study import Study, run_study
+from notes_baseline.text import NoWordsError
 
 
 def identity(dataset: NotesDataset, settings: SearchSettings) -> dict[str, Any]:
@@ -43,6 +43,7 @@ def write_study(
 def write_trained(folder: Path, search: Search, cell: Cell) -> str:
     """Fits and saves one model with its split, scores and report, and returns a summary."""
     dataset, (train, test) = search.dataset, search.split
+    cell, caveats = _trainable(search, cell)
     study = run_study(search, [cell], repeats=1, draws=len(FAMILIES[cell.model].settings))
     model = fit_model(search, cell)
     inputs = [
@@ -58,19 +59,35 @@ def write_trained(folder: Path, search: Search, cell: Cell) -> str:
         dataset.source,
         dataset.simulated,
         tuple(inputs),
-        dataset.note_digests[train],
+        training_digests(dataset, train),
         held_out,
     )
     save_run(folder, run)
     scores = score(held_out, search.settings.seed)
     _write_split_and_metrics(
-        folder, study, {**cell._asdict(), "setting": model.setting, "test": flat(scores)}
+        folder, study, {**cell._asdict(), "setting": model.classifier.setting, "test": flat(scores)}
     )
-    pages.write_report(
-        folder, pages.study_sections(study, predictions=held_out), dataset.source, dataset.simulated
-    )
+    sections = [Section("The model reads no text", [Paragraph(text)]) for text in caveats]
+    sections += pages.study_sections(study, predictions=held_out)
+    pages.write_report(folder, sections, dataset.source, dataset.simulated)
     kind = "simulated " if dataset.simulated else ""
-    return f"AUC on {len(test):,} held-out {kind}notes: {scores['auc']}.\n{performance.verdict(study)}"
+    summary = f"AUC on {len(test):,} held-out {kind}notes: {scores['auc']}."
+    return "\n".join([summary, *(caveats or [performance.verdict(study)])])
+
+
+def _trainable(search: Search, cell: Cell) -> tuple[Cell, list[str]]:
+    """Takes text out of a cell, and says so, if the patients are too few to share any word."""
+    try:
+        if cell.reads_text:
+            search.require_words()
+    except NoWordsError:
+        coded = "+".join(block for block in cell.blocks if not Cell(block, cell.model).reads_text)
+        cell, settings = cell._replace(features=coded or WITHOUT_TEXT), search.settings
+        return cell, [
+            f"A saved model keeps only words that {settings.min_patients} training patients share, in "
+            f"{settings.min_df} notes of each fold. These notes have none, so it reads {cell.features} alone."
+        ]
+    return cell, []
 
 
 def write_scores(folder: Path, run: NotesRun, dataset: NotesDataset | None, seed: int) -> str:
@@ -87,7 +104,7 @@ def write_scores(folder: Path, run: NotesRun, dataset: NotesDataset | None, seed
         if len(rows) < len(dataset.notes):
             left_out = " Patients that the model learned from are left out."
         run.mention_gaps(dataset)
-        predictions = Predictions.of(dataset, rows, run.model.probabilities(Inputs.of(dataset)[rows]))
+        predictions = Predictions.of(dataset, rows, run.model.probabilities(run.inputs(dataset)[rows]))
         described = [cohort.cohort_section(dataset, {"Scored": rows}), cohort.flow_section(dataset)]
     origin = dataset or run
     scores, name = score(predictions, seed), performance.cell_label(run.model.cell)

@@ -2,18 +2,23 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from medcas_jax import files, output
 from medcas_jax.errors import UserError
 from notes_baseline import features, storage
 from notes_baseline.classifiers import FAMILIES
+from notes_baseline.copies import digests_with_ids
 from notes_baseline.dataset import NoteRules, NotesDataset
+from notes_baseline.estimator import NoteClassifier
+from notes_baseline.features import Inputs
 from notes_baseline.model import NotesModel
 from notes_baseline.scorers import Calibration
 from notes_baseline.scoring import Predictions
@@ -21,7 +26,7 @@ from notes_baseline.settings import Cell, SearchSettings
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 
 _SETTINGS, _ARRAYS = "model.json", "model.npz"
 
@@ -37,8 +42,9 @@ class NotesRun:
         source: A description of its data.
         simulated: Whether that data was invented.
         columns: The coded inputs that had values in training.
-        trained_on: `NotesDataset.note_digests` of the training notes.
+        trained_on: The `training_digests` of the notes that it learned from.
         held_out: Its predictions for its own test notes, with patients as numbers.
+        format: The version of the files that it came from.
     """
 
     model: NotesModel
@@ -49,11 +55,28 @@ class NotesRun:
     columns: tuple[str, ...]
     trained_on: np.ndarray
     held_out: Predictions
+    format: int = FORMAT
+
+    def inputs(self, dataset: NotesDataset) -> Inputs:
+        return Inputs.of(dataset, self.settings.by_script)
+
+    def learned_from(self, dataset: NotesDataset) -> np.ndarray:
+        """Returns whether the model learned from each note, in whatever export and under whatever ids."""
+        return np.isin(_signatures(dataset, self.format), self.trained_on).any(axis=0)
 
     def unseen(self, dataset: NotesDataset) -> np.ndarray:
         """Returns the rows of patients who have no note that the model learned from."""
-        patients = dataset.notes["patient_id"]
-        return np.flatnonzero(~patients.isin(patients[np.isin(dataset.note_digests, self.trained_on)]))
+        groups = dataset.copies.groups
+        return np.flatnonzero(~np.isin(groups, groups[self.learned_from(dataset)]))
+
+    def predict(self, dataset: NotesDataset) -> pd.DataFrame:
+        """Returns the table that `predict_notes` writes."""
+        inputs = self.inputs(dataset)
+        return dataset.notes[["patient_id", "visit_id"]].assign(
+            **self.model.predict(inputs),
+            in_training=self.learned_from(dataset).astype(int),
+            known_words=self.model.known_words(inputs),
+        )
 
     def mention_gaps(self, dataset: NotesDataset) -> None:
         """Says which of the model's inputs the data lacks altogether."""
@@ -62,19 +85,34 @@ class NotesRun:
             logger.warning("The data has no %s; the training notes' mean stands in.", ", ".join(absent))
 
 
+def training_digests(dataset: NotesDataset, rows: np.ndarray) -> np.ndarray:
+    """Returns what a run keeps to know these notes again. A form is known only together with its ids."""
+    with_ids, alone = _signatures(dataset, FORMAT)[:, rows]
+    return np.union1d(with_ids, alone[dataset.copies.is_own[rows]])
+
+
+def _signatures(dataset: NotesDataset, version: int) -> np.ndarray:
+    """Returns (kinds, notes) digests, any of which identifies a note."""
+    notes = dataset.notes
+    if version == 1:  # It kept the exact text with its ids, so only other line ends can be tried.
+        ends = (notes["text"].str.replace(r"\r\n?|\n", end, regex=True) for end in ("\n", "\r\n", "\r"))
+        return np.stack([digests_with_ids(notes, texts) for texts in itertools.chain([notes["text"]], ends)])
+    return np.stack([digests_with_ids(notes, map(str, dataset.copies.texts)), dataset.copies.texts])
+
+
 def save_run(folder: Path, run: NotesRun) -> None:
     model = run.model
     arrays = {block: features.learned_arrays(fitted) for block, fitted in model.transformers.items()}
     arrays["scorer"] = model.scorer.to_arrays()
     arrays["held_out"] = run.held_out._asdict()
-    arrays["training"] = {"typical": model.typical, "digests": np.sort(run.trained_on)}
+    arrays["training"] = {"typical": model.typical, "digests": run.trained_on}
     storage.write_arrays(folder / _ARRAYS, storage.nested(arrays))
     saved = {
         "kind": "notes",
-        "format": FORMAT,
+        "format": run.format,
         "cell": model.cell._asdict(),
-        "setting": model.setting,
-        "calibration": dataclasses.asdict(model.calibration),
+        "setting": model.classifier.setting,
+        "calibration": dataclasses.asdict(model.classifier.calibration_),
         "settings": dataclasses.asdict(run.settings),
         "rules": dataclasses.asdict(run.rules),
         "source": run.source,
@@ -97,7 +135,7 @@ def load_run(folder: str | Path) -> NotesRun:
         raise UserError(f"{folder} holds no notes model. Give --run a folder that train_notes wrote.")
     if isinstance(saved.get("format"), int) and saved["format"] > FORMAT:
         raise UserError(
-            f"{folder} has format {saved['format']}, and this release reads {FORMAT}. Upgrade medcas."
+            f"{folder} has format {saved['format']}, and this release reads up to {FORMAT}. Upgrade medcas."
         )
     checksum = saved.pop("checksum", None)
     if not (folder / _ARRAYS).is_file() or checksum != _checksum(folder, saved):
@@ -105,17 +143,17 @@ def load_run(folder: str | Path) -> NotesRun:
 
     arrays = storage.read_arrays(folder / _ARRAYS)
     cell, settings = Cell(**saved["cell"]), SearchSettings(**saved["settings"])
-    model = NotesModel(
-        cell,
-        saved["setting"],
-        {
-            name: features.restored_transformer(name, settings, storage.group_of(arrays, name))
-            for name in cell.blocks
-        },
+    if saved["format"] == 1:
+        settings = dataclasses.replace(settings, by_script=False)
+    transformers = {
+        name: features.restored_transformer(name, settings, storage.group_of(arrays, name))
+        for name in cell.blocks
+    }
+    classifier = NoteClassifier(cell.model, saved["setting"], settings.seed).restore(
         FAMILIES[cell.model].scorer.from_arrays(storage.group_of(arrays, "scorer")),
         Calibration(**saved["calibration"]),
-        arrays["training/typical"],
     )
+    model = NotesModel.of(cell, transformers, classifier, arrays["training/typical"])
     rules: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in saved["rules"].items()
     }
@@ -128,6 +166,7 @@ def load_run(folder: str | Path) -> NotesRun:
         tuple(saved["columns"]),
         arrays["training/digests"],
         Predictions(**storage.group_of(arrays, "held_out")),
+        saved["format"],
     )
 
 

@@ -66,8 +66,8 @@ class Search:
         self.dataset, self.split = dataset, split
         self.settings, self.workers = settings or SearchSettings(), workers or Workers()
         self.train_labels = dataset.labels[split.train]
-        patients = dataset.notes["patient_id"].iloc[split.train]
-        self.folds = assign_folds(patients, self.train_labels, self.settings.folds, self.settings.seed)
+        groups = dataset.copies.groups[split.train]
+        self.folds = assign_folds(groups, self.train_labels, self.settings.folds, self.settings.seed)
         # The rows to fit and the rows to score: each fold, and last the test.
         self._rounds = [
             *(
@@ -78,15 +78,22 @@ class Search:
         ]
         self._trials: dict[Cell, Trials] = {}
         with self.workers.starting(_fit_cells):
-            self.inputs = Inputs.of(dataset)
+            self.inputs = Inputs.of(dataset, self.settings.by_script)
+        if self.settings.min_patients > 1:
+            shared = self.inputs.counts[split.train].shared_words(groups, self.settings.min_patients)
+            self.inputs = self.inputs.with_words(shared)
+
+    def require_words(self) -> None:
+        """Refuses, before any work is done, notes that leave some fold no vocabulary."""
+        for fit, _ in self._rounds:
+            features.new_transformer("tfidf", self.settings).fit(self.inputs.counts[fit])
 
     def trials(self, cells: Iterable[Cell]) -> dict[Cell, Trials]:
         """Returns the trials of each cell. Ask for many at once: they share work and workers."""
         cells = list(dict.fromkeys(cells))
         new = [cell for cell in cells if cell not in self._trials]
         if any(not {"tfidf", "lda"}.isdisjoint(cell.blocks) for cell in new):
-            for fit, _ in self._rounds:  # A corpus that is too small is refused before any work is done.
-                features.new_transformer("tfidf", self.settings).fit(self.dataset.counts[fit])
+            self.require_words()
         self._cross_validate([cell for cell in new if cell.model in FAMILIES])
         for cell in new:
             if cell.model in SEQUENCE_MODELS:

@@ -52,6 +52,8 @@ class SearchSettings:
         topics: How many LDA topics.
         min_df: The fewest training notes that a word must be in.
         paper_stop_list: Whether to use scikit-learn's stop list unchanged, as the paper did.
+        min_patients: The fewest training patients whose notes a word must be in.
+        by_script: Whether notes are split by the rules of their script. Models of format 1 do not.
     """
 
     seed: int = 0
@@ -59,6 +61,8 @@ class SearchSettings:
     topics: int = 75
     min_df: int = 10
     paper_stop_list: bool = False
+    min_patients: int = 1
+    by_script: bool = True
 
 
 def feature_set(name: str) -> str:

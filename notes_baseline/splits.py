@@ -1,4 +1,7 @@
-"""The 70/30 split and the cross-validation folds, both by patient."""
+"""The 70/30 split and the cross-validation folds, both by patient.
+
+Patients who have a copy of one note count as one: see `copies.Copies.groups`.
+"""
 
 from typing import NamedTuple
 
@@ -14,6 +17,7 @@ TEST_SHARE = 0.3
 _CANDIDATES = 1000
 _OUTCOME_WEIGHT = 3
 _MIN_PATIENTS = 4
+_MOST_MOVED_SHARE = 0.05
 
 
 class Split(NamedTuple):
@@ -27,17 +31,28 @@ def split_notes(dataset: NotesDataset, seed: int = 0) -> Split:
     """Holds out the patients of 30% of the notes.
 
     Of many random splits it keeps the one whose two sides are most alike in outcome, sex, age, Charlson index
-    and prior admissions. It reads no text.
+    and prior admissions. It reads the text only to keep the copies of a note together.
 
     Raises:
         UserError: If too few patients have one of the outcomes.
     """
-    notes, labels = dataset.notes, dataset.labels
-    patient, ids = pd.factorize(notes["patient_id"], sort=True)
-    _require_both_outcomes(patient, labels, _MIN_PATIENTS, "patients", "Bring more notes of both kinds.")
+    labels, groups = dataset.labels, dataset.copies.groups
+    _require_both_outcomes(groups, labels, _MIN_PATIENTS, "patients", "Bring more notes of both kinds.")
+    traits = _standard_traits(dataset)
+    # A few copies join the test side and move nobody else, so cases that people have rated stay test notes.
+    is_drawn = _balanced_draw(traits, pd.factorize(dataset.notes["patient_id"], sort=True)[0], seed)
+    is_test = np.isin(groups, groups[is_drawn])
+    if is_test.mean() - is_drawn.mean() > _MOST_MOVED_SHARE:
+        is_test = _balanced_draw(traits, groups, seed)
+    _require_both_outcomes(groups[is_test], labels[is_test], 1, "test patients", "Bring more notes.")
+    return Split(np.flatnonzero(~is_test), np.flatnonzero(is_test))
+
+
+def _standard_traits(dataset: NotesDataset) -> pd.DataFrame:
+    notes = dataset.notes
     traits = pd.DataFrame(
         {
-            "readmitted": labels,
+            "readmitted": dataset.labels,
             "female": (category(notes, "sex") == "female").astype(float),
             "age": notes["age"],
             "charlson": adjusted_charlson(notes),
@@ -46,30 +61,32 @@ def split_notes(dataset: NotesDataset, seed: int = 0) -> Split:
     )
     standard = ((traits - traits.mean()) / traits.std().replace(0, 1)).fillna(0)
     standard["readmitted"] *= _OUTCOME_WEIGHT
-    sums, sizes = standard.groupby(patient).sum().to_numpy(), np.bincount(patient)
+    return standard
 
+
+def _balanced_draw(traits: pd.DataFrame, groups: np.ndarray, seed: int) -> np.ndarray:
+    """Returns whether each note is among the whole groups that are drawn for the test."""
+    sums, sizes = traits.groupby(groups).sum().to_numpy(), np.bincount(groups)
     rng = np.random.default_rng([seed, 0])
     best, least = np.empty(0, int), np.inf
     for _ in range(_CANDIDATES):
-        order = rng.permutation(len(ids))
+        order = rng.permutation(len(sizes))
         held = np.cumsum(sizes[order])
-        last = np.abs(held - TEST_SHARE * len(notes)).argmin()
+        last = np.abs(held - TEST_SHARE * len(groups)).argmin()
         imbalance = np.sum((sums[order[: last + 1]].sum(axis=0) / held[last]) ** 2)
-        imbalance += (held[last] / len(notes) - TEST_SHARE) ** 2
+        imbalance += (held[last] / len(groups) - TEST_SHARE) ** 2
         if imbalance < least:
             best, least = order[: last + 1], imbalance
-    is_test = np.isin(patient, best)
-    _require_both_outcomes(patient[is_test], labels[is_test], 1, "test patients", "Bring more notes.")
-    return Split(np.flatnonzero(~is_test), np.flatnonzero(is_test))
+    return np.isin(groups, best)
 
 
-def assign_folds(patient_ids: pd.Series, labels: np.ndarray, num_folds: int, seed: int) -> np.ndarray:
-    """Returns each note's fold. A patient's notes share one, and every fold has both outcomes.
+def assign_folds(groups: np.ndarray, labels: np.ndarray, num_folds: int, seed: int) -> np.ndarray:
+    """Returns each note's fold. A group's notes share one, and every fold has both outcomes.
 
     Raises:
         UserError: If there are too few patients for that.
     """
-    patient, _ = pd.factorize(patient_ids, sort=True)
+    patient, _ = pd.factorize(groups, sort=True)
     remedy = f"That is too few for {num_folds} folds: lower --folds, or bring more notes."
     _require_both_outcomes(patient, labels, num_folds, "training patients", remedy)
     sizes, readmissions = np.bincount(patient), np.bincount(patient, labels)
@@ -92,4 +109,7 @@ def _require_both_outcomes(
     for label, outcome in ((1, "with"), (0, "without")):
         count = len(np.unique(patient[labels == label]))
         if count < least:
-            raise UserError(f"Only {count} {who} have a note {outcome} a readmission. {remedy}")
+            raise UserError(
+                f"Only {count} {who} have a note {outcome} a readmission, counting those with copies of one "
+                f"note as one.\n{remedy}"
+            )

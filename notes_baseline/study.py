@@ -119,7 +119,7 @@ def run_study(search: Search, cells: Sequence[Cell], repeats: int = 100, draws: 
     """Tunes each cell `repeats` times by a random search of `draws` settings, and scores each winner."""
     seed, test = search.settings.seed, search.split.test
     trials = search.trials([*cells, *(without_text(cell) for cell in cells if cell.reads_text)])
-    resamples = resample(search.dataset.notes["patient_id"].iloc[test], seed=seed)
+    resamples = resample(search.dataset.copies.groups[test], seed=seed)
     labels = search.dataset.labels[test]
     results = {
         cell: _judge(tried, tried.winners(cell, repeats, draws, seed), labels, resamples)

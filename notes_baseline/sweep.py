@@ -18,7 +18,7 @@ def sweep_topics(search: Search) -> pd.DataFrame:
 
     Topics see no labels, so each set is learned once from all training notes, not once a fold.
     """
-    counts = search.dataset.counts[search.split.train]
+    counts = search.inputs.counts[search.split.train]
     tasks = {
         f"sweep-{topics}-{offset}": functools.partial(
             _judge,

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import regex
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfTransformer
@@ -22,15 +23,42 @@ from medcas_jax.errors import UserError
 MAX_VOCABULARY = 500_000
 
 _NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
+# Korean has spaces, but joins its endings to each word.
+_SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar")
+_UNSPACED = "[" + "".join(rf"\p{{scx={script}}}" for script in _SCRIPTS) + "]"
+_RUN = regex.compile(
+    rf"((?:[\p{{L}}&&{_UNSPACED}]\p{{M}}*)+)|((?:[[\p{{L}}\p{{N}}]--{_UNSPACED}]\p{{M}}*)+)", regex.VERSION1
+)
+_CHARACTER = regex.compile(r".\p{M}*")
 # On scikit-learn's stop list, but they carry meaning in a psychiatric note.
 _NEGATIONS = frozenset({"no", "not", "never", "none", "nor", "cannot", "without", "alone", "cry"})
 
 
-def tokenize(text: str) -> list[str]:
-    """Lower-cases a note, writes each number as `NUM`, and splits it at spaces and punctuation."""
+class NoWordsError(UserError):
+    """Pruning left no vocabulary."""
+
+
+def tokenize(text: str, by_script: bool = True) -> list[str]:
+    """Lower-cases a note, writes each number as `NUM`, and splits it at spaces and punctuation.
+
+    With `by_script`, vowel signs stay in their words, and a script that runs its words together gives each
+    character and each pair of neighbours, which needs no dictionary.
+    """
     # Apostrophes join, so that "can't" does not become "can".
     text = unicodedata.normalize("NFKC", text).lower().replace("'", "").replace("\u2019", "")
-    return _tokenizer().tokenize(_NUMBER.sub(" NUM ", text))
+    text = _NUMBER.sub(" NUM ", text)
+    if not by_script or text.isascii():
+        return _tokenizer().tokenize(text)
+    words = []
+    for unspaced, word in _RUN.findall(text):
+        words += _characters_and_pairs(unspaced) if unspaced else [word]
+    return words
+
+
+def _characters_and_pairs(run: str) -> list[str]:
+    first, *rest = characters = _CHARACTER.findall(run)
+    pairs = ((before + one, one) for before, one in zip(characters, rest, strict=False))
+    return [first, *itertools.chain.from_iterable(pairs)]
 
 
 @functools.cache
@@ -65,11 +93,16 @@ class WordCounts:
         counts.sort_indices()  # Sums then run in the same order, whatever else was in the batch.
         return counts
 
+    def shared_words(self, groups: np.ndarray, least: int) -> np.ndarray:
+        """Returns the words that are in the notes of at least `least` groups, given each note's group."""
+        members = sparse.csr_array((np.ones(len(groups), np.int32), (groups, np.arange(len(groups)))))
+        return self.words[np.bincount((members @ self.matrix).indices, minlength=len(self.words)) >= least]
+
 
 Notes: TypeAlias = Iterable[str | None] | pd.DataFrame | WordCounts
 
 
-def count_words(notes: Notes) -> WordCounts:
+def count_words(notes: Notes, by_script: bool = True) -> WordCounts:
     """Counts the words of texts, or of a table's `text` column. A missing note counts as an empty one."""
     if isinstance(notes, WordCounts):
         return notes
@@ -78,7 +111,7 @@ def count_words(notes: Notes) -> WordCounts:
     ids: dict[str, int] = defaultdict(itertools.count().__next__)
     columns, counts = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
     for text in notes["text"] if isinstance(notes, pd.DataFrame) else notes:
-        tally = Counter(tokenize("" if pd.isna(text) else str(text)))
+        tally = Counter(tokenize("" if pd.isna(text) else str(text), by_script))
         columns.append(np.fromiter(map(ids.__getitem__, tally), np.int32, len(tally)))
         counts.append(np.fromiter(tally.values(), np.int32, len(tally)))
     starts = np.cumsum([len(row) for row in columns], dtype=np.int32)
@@ -100,7 +133,7 @@ def prune(counts: WordCounts, min_df: int, max_df: float, stop_words: frozenset[
     frequency = np.bincount(counts.matrix.indices, minlength=len(counts.words))
     words = set(counts.words[(frequency >= min_df) & (frequency <= max_df * num_notes)]) - stop_words
     if not words:
-        raise UserError(
+        raise NoWordsError(
             f"No word, stop words aside, is in at least {min_df} and at most {max_df:.0%} of the {num_notes} "
             "training notes. Bring more or fuller notes, or lower --min_df."
         )
@@ -126,17 +159,21 @@ class NoteTfidf(TransformerMixin, BaseEstimator):
         min_df: The fewest notes that a word must be in.
         max_df: The largest share of notes that a word may be in.
         paper_stop_list: See `stop_list`.
+        by_script: See `tokenize`.
     """
 
     learned = ("vocabulary_", "idf_")
 
-    def __init__(self, min_df: int = 10, max_df: float = 0.9, paper_stop_list: bool = False) -> None:
+    def __init__(
+        self, min_df: int = 10, max_df: float = 0.9, paper_stop_list: bool = False, by_script: bool = True
+    ) -> None:
         self.min_df = min_df
         self.max_df = max_df
         self.paper_stop_list = paper_stop_list
+        self.by_script = by_script
 
     def fit(self, notes: Notes, y: object = None) -> Self:
-        counts = count_words(notes)
+        counts = count_words(notes, self.by_script)
         self.vocabulary_ = prune(counts, self.min_df, self.max_df, stop_list(self.paper_stop_list))
         self.idf_ = TfidfTransformer().fit(counts.over(self.vocabulary_)).idf_
         return self
@@ -144,12 +181,12 @@ class NoteTfidf(TransformerMixin, BaseEstimator):
     def transform(self, notes: Notes) -> sparse.csr_array:
         """Returns notes by words. A note with no known word is a row of zeros."""
         check_is_fitted(self)
-        weights = count_words(notes).over(self.vocabulary_).astype(np.float64)
+        weights = count_words(notes, self.by_script).over(self.vocabulary_).astype(np.float64)
         weights.data *= self.idf_[weights.indices]
         return normalize(weights, copy=False)
 
     def fit_transform(self, notes: Notes, y: object = None) -> sparse.csr_array:
-        counts = count_words(notes)
+        counts = count_words(notes, self.by_script)
         return self.fit(counts).transform(counts)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:

@@ -27,6 +27,7 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         paper_stop_list: See `stop_list`.
         passes: Passes over the notes. gensim's default of one barely beats a unigram model.
         random_state: The seed.
+        by_script: See `tokenize`.
 
     Attributes:
         vocabulary_: (V,) the words.
@@ -44,6 +45,7 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         paper_stop_list: bool = False,
         passes: int = 5,
         random_state: int = 0,
+        by_script: bool = True,
     ) -> None:
         self.num_topics = num_topics
         self.min_df = min_df
@@ -51,11 +53,12 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         self.paper_stop_list = paper_stop_list
         self.passes = passes
         self.random_state = random_state
+        self.by_script = by_script
 
     def fit(self, notes: Notes, y: object = None) -> Self:
         from gensim.models import LdaModel  # Slow to import, and a saved model does not need it.
 
-        counts = count_words(notes)
+        counts = count_words(notes, self.by_script)
         self.vocabulary_ = prune(counts, self.min_df, self.max_df, stop_list(self.paper_stop_list))
         num_notes = counts.matrix.shape[0]
         # Online updates forget early chunks, so a patient's or a year's notes must not arrive together.
@@ -77,7 +80,7 @@ class NoteTopics(TransformerMixin, BaseEstimator):
     def transform(self, notes: Notes) -> np.ndarray:
         """Returns notes by topics, each row summing to one. A note with no known word gets the prior."""
         check_is_fitted(self)
-        counts = count_words(notes).over(self.vocabulary_)
+        counts = count_words(notes, self.by_script).over(self.vocabulary_)
         weights, alpha = self.word_weights_.astype(np.float64), self.alpha_.astype(np.float64)
         shares = np.empty((counts.shape[0], len(alpha)))
         for row, (start, stop) in enumerate(itertools.pairwise(counts.indptr)):
@@ -85,7 +88,7 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         return shares
 
     def fit_transform(self, notes: Notes, y: object = None) -> np.ndarray:
-        counts = count_words(notes)
+        counts = count_words(notes, self.by_script)
         return self.fit(counts).transform(counts)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:

@@ -35,9 +35,14 @@ def predict_from_flags(values: flags.FlagValues) -> None:
     run = load_run(values.run)
     dataset = notes_flags.dataset_from_flags(values, run.rules, predicting=True)
     run.mention_gaps(dataset)
-    files.write_csv(path, run.model.predict(dataset))
+    table = run.predict(dataset)
+    files.write_csv(path, table)
     ownership.record_file(path)
     print(f"Wrote each note's {run.rules.horizon_days:g}-day risk to {path}.")
+    if learned := table["in_training"].sum():
+        print(f"The model learned from {learned:,} of these notes (in_training), so their risks flatter it.")
+    if unread := (table["known_words"] == 0).sum():
+        print(f"{unread:,} notes have no known word (known_words), so their risks owe nothing to the text.")
     if run.simulated:
         print("The model learned from simulated notes, so these risks say nothing about real patients.")
 

@@ -3,6 +3,7 @@
 train_notes --data=notes.csv --out=runs/notes
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 from absl import flags
@@ -22,16 +23,16 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def train_from_flags(values: flags.FlagValues) -> None:
-    cell, settings = (
-        Cell(feature_set(values.features), values.model),
-        search_flags.settings_from_flags(values),
-    )
+    cell = Cell(feature_set(values.features), values.model)
 
     from medcas_jax.output import NOTES_RUN, SCORES, output_folder
+    from medcas_jax.report.small_counts import SMALLEST_SHOWN
     from notes_baseline import results
     from notes_baseline.search import Search
     from notes_baseline.splits import split_notes
 
+    # The model keeps its words, and one that few patients share may be a name.
+    settings = dataclasses.replace(search_flags.settings_from_flags(values), min_patients=SMALLEST_SHOWN)
     destination = output_flags.destination(values, [*NOTES_RUN, *SCORES])
     dataset = notes_flags.dataset_from_flags(values)
     split = split_notes(dataset, settings.seed)

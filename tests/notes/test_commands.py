@@ -126,7 +126,7 @@ def test_scores_without_signal_give_the_base_rate():
 def test_a_run_of_format_1_opens_to_the_same_probabilities(tmp_path, model):
     risks = predict(FIXTURE / model, f"--data={FIXTURE / 'notes.csv'}", tmp_path)
     expected = pd.read_csv(FIXTURE / model / "risks.csv", keep_default_na=False)
-    pd.testing.assert_frame_equal(risks, expected, rtol=1e-6)
+    pd.testing.assert_frame_equal(risks[expected.columns], expected, rtol=1e-6)
 
 
 def test_odd_notes_get_a_sound_risk_and_ids_stay_text(tmp_path, capsys):
@@ -136,8 +136,10 @@ def test_odd_notes_get_a_sound_risk_and_ids_stay_text(tmp_path, capsys):
     risks = predict(FIXTURE / "lr", data_flag(tmp_path, table), tmp_path)
     assert risks["patient_id"].tolist() == ["007", "'=cmd()", "x"]
     assert 0 < risks["p_readmit"][0] == risks["p_readmit"][1] < risks["p_readmit"][2] < 1
-    assert (risks.iloc[:2, 3:] == "").all(axis=None)
-    assert "The data has no age" in capsys.readouterr().err
+    assert (risks.iloc[:2, 3:7] == "").all(axis=None)
+    assert risks["known_words"].tolist() == [0, 0, 1]
+    printed = capsys.readouterr()
+    assert "The data has no age" in printed.err and "2 notes have no known word" in printed.out
     assert stat.S_IMODE((tmp_path / "risks.csv").stat().st_mode) == 0o600
 
 
@@ -159,7 +161,7 @@ def edit(path, old, new):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda run: edit(run / "model.json", b'"format": 1', b'"format": 2'), "Upgrade medcas"),
+        (lambda run: edit(run / "model.json", b'"format": 1', b'"format": 3'), "Upgrade medcas"),
         (lambda run: edit(run / "model.json", b'"slope": ', b'"slope": -'), "damaged"),
         (lambda run: edit(run / "model.json", b"{", b""), "damaged"),
         (lambda run: edit(run / "model.npz", b"relapse", b"relapsx"), "damaged"),

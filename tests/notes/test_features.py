@@ -133,3 +133,28 @@ def test_the_transformers_work_in_a_users_pipeline():
     pipeline = make_pipeline(features, LogisticRegression())
     assert cross_val_score(clone(pipeline), table, table["readmitted"], cv=2, scoring="roc_auc").min() > 0.9
     assert "notetfidf__relapse" in features.fit(table).get_feature_names_out()
+
+
+@pytest.mark.parametrize(
+    ("note", "words"),
+    [
+        ("患者失眠。CT正常", "患 患者 者 者失 失 失眠 眠 ct 正 正常 常"),
+        ("うつ、ケアー", "う うつ つ ケ ケア ア アー ー"),
+        ("ซึมเศร้า", "ซึ ซึม ม มเ เ เศ ศ ศร้ ร้ ร้า า"),
+        ("우울증이", "우 우울 울 울증 증 증이 이"),
+        ("रोगी को बुखार", "रोगी को बुखार"),
+    ],
+)
+def test_every_script_is_split_into_parts_that_recur(note, words):
+    assert tokenize(note) == words.split()
+
+
+def test_a_word_inside_unspaced_chinese_is_learned():
+    rng = np.random.default_rng(0)
+    labels = np.arange(120) % 2
+    filler = ["".join(map(chr, rng.integers(0x4E00, 0x4E80, 30))) for _ in labels]
+    notes = [
+        text[:9] + ("稳定", "复发")[label] + text[9:] for text, label in zip(filler, labels, strict=True)
+    ]
+    pipeline = make_pipeline(NoteTfidf(), LogisticRegression())
+    assert cross_val_score(pipeline, notes, labels, cv=2, scoring="roc_auc").min() > 0.95
