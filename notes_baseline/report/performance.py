@@ -105,7 +105,9 @@ def curves_section(models: Mapping[str, Predictions], seed: int) -> Section:
         note="One model each: the best setting of all, calibrated on out-of-fold scores of training notes.",
     )
     samples = {name: _sample(predictions, seed) for name, predictions in models.items()}
-    calibration = calibration_chart(samples, 0, "Calibration, by band of risk, with 95% intervals.")
+    calibration = calibration_chart(
+        samples, 0, "Calibration, by band of risk, with 95% intervals.", same_rows=True
+    )
     labels = next(iter(models.values())).labels
     if min(labels.sum(), len(labels) - labels.sum()) < small_counts.SMALLEST_SHOWN:
         return Section("ROC and calibration", [table, Paragraph("Too few notes for curves.")])
