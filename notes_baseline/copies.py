@@ -16,7 +16,7 @@ from medcas_jax.report.small_counts import SMALLEST_SHOWN
 _NOT_A_LETTER = re.compile(r"[\W\d_]+")
 # A text that many patients have is a form, and no copy, if it has fewer letters or a larger share of them.
 _FORM_LETTERS = 80
-_FORM_SHARE = 0.1
+_FORM_SHARE = 0.25
 
 
 class Copies(NamedTuple):

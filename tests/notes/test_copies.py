@@ -31,8 +31,9 @@ def trained(tmp_path_factory):
     table.loc[:19, "text"] += " zebedee"
     table.loc[20:39, "text"] = table["text"][20] + " quincey"
     table.loc[40:59, "text"] = "See the letter."
-    run = train(folder, table, "--seed=1")
-    is_train = np.isin(table.index, split_notes(dataset_of(table), 1).train)
+    splits = (np.isin(table.index, split_notes(dataset_of(table), seed).train) for seed in range(20))
+    seed, is_train = next((seed, rows) for seed, rows in enumerate(splits) if rows[0] and rows[20])
+    run = train(folder, table, f"--seed={seed}")
     return table, is_train, run, folder / "run"
 
 
