@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from medcas_jax.report import charts, small_counts
-from medcas_jax.report import cohort as cohort_report
+from medcas_jax.report import charts, cohort_flow, small_counts
 from medcas_jax.report.page import Block, Cell, Chart, Section, Table
 from notes_baseline.dataset import NotesDataset
 from notes_baseline.demographics import adjusted_charlson, category
@@ -35,11 +34,13 @@ def cohort_section(dataset: NotesDataset, parts: Mapping[str, np.ndarray]) -> Se
 
 def flow_section(dataset: NotesDataset) -> Section:
     sentences = dataset.assumptions + ((_PRIOR[dataset.rules.prior],) if dataset.rules.prior else ())
-    return cohort_report.flow_section(dataset.flow, sentences)
+    return cohort_flow.flow_section(dataset.flow, sentences)
 
 
 def _table_one(dataset: NotesDataset, parts: Mapping[str, np.ndarray]) -> Table:
     notes = dataset.notes
+    if small_counts.is_small(*(notes["patient_id"].iloc[part].nunique() for part in parts.values())):
+        parts = {"All": np.concatenate(list(parts.values()))}  # The flow's total would uncover a small part.
     rows: list[list[Cell]] = [
         ["Notes", *(small_counts.format_count(len(part)) for part in parts.values())],
         [

@@ -16,6 +16,8 @@ from medcas_jax.report import cohort_checks
 from medcas_jax.report.cohort_flow import flow_section
 from medcas_jax.report.page import Table
 from medcas_jax.report.small_counts import is_small
+from notes_baseline.report.cohort import cohort_section
+from tests.notes.corpus import dataset_of, labelled_notes
 
 COUNTS = st.integers(1, 10) | st.integers(11, 400)
 STAGES = st.lists(st.lists(COUNTS, max_size=4), min_size=1, max_size=4)
@@ -180,3 +182,10 @@ def test_a_part_of_the_split_with_few_patients_has_no_column(sizes, columns):
     (table,) = (block for block in section.blocks if isinstance(block, Table))
     assert table.columns[2:] == columns
     assert "hidden" not in table.rows[1]
+
+
+def test_the_notes_table_has_no_column_for_few_patients_either():
+    dataset = dataset_of(labelled_notes(60))
+    for cut, columns in ((40, ["Train", "Test"]), (55, ["All"])):
+        parts = {"Train": np.arange(cut), "Test": np.arange(cut, 60)}
+        assert cohort_section(dataset, parts).blocks[0].columns[1:] == columns
