@@ -74,10 +74,10 @@ def codes_section(cohort: Cohort, stays: np.ndarray) -> Section:
     """
     codes, patient = cohort.codes[stays], cohort.stays["patient"].to_numpy()[stays]
     systems = np.array([name.partition(":")[0] for name in cohort.code_names.tolist()], object)
-    names, system = np.unique(systems, return_inverse=True)
-    is_named = np.isin(names, ICD_SYSTEMS) | _is_shared(regroup(codes, system, len(names)), patient)
+    found, system = np.unique(systems, return_inverse=True)
+    is_named = np.isin(found, ICD_SYSTEMS) | _is_shared(regroup(codes, system, len(found)), patient)
     systems[~is_named[system]] = OTHERS
-    names = [*names[is_named], *[OTHERS] * (not is_named.all())]
+    names = [*found[is_named], *[OTHERS] * (not is_named.all())]
     counts = [int((codes @ (systems == name)).sum()) for name in names]
     # Where each stay has one system, these and the uncoded stays are the parts of a known total.
     hidden = hidden_cells([*counts, np.sum(np.diff(codes.indptr) == 0)])[:-1]

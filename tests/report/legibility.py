@@ -29,10 +29,16 @@ _FAULTS = """smallest => {
 
 
 def legibility_faults(page):
-    """Lists the text of an open page that is too small, cut off or overprinted in any of the views."""
+    """Lists the text of an open page that is too small, cut off or overprinted in any of the views.
+
+    Firefox cannot emulate print, so it has only the screens.
+    """
     faults = []
     for width, media, smallest in VIEWS:
-        page.emulate_media(media=media)
+        if page.context.browser.browser_type.name == "chromium":
+            page.emulate_media(media=media)
+        elif media == "print":
+            continue
         page.set_viewport_size({"width": width, "height": 900})
         faults += [f"{media} at {width}: {fault}" for fault in page.evaluate(_FAULTS, smallest)]
     return faults
