@@ -21,17 +21,19 @@ class Lot(NamedTuple):
         steps: T.
         extras: Room in a shard for those last visits.
         edges: Room in a shard for visit-code edges.
+        next_groups: Room in a shard for the groups of the next visits.
     """
 
     rows: np.ndarray
     steps: int
     extras: int
     edges: int
+    next_groups: int
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Lots of one shape share a compiled program."""
-        return (*self.rows.shape[:2], self.steps, self.extras, self.edges)
+        return (*self.rows.shape[:2], self.steps, self.extras, self.edges, self.next_groups)
 
 
 class TrainingBatches:
@@ -105,8 +107,8 @@ class TrainingBatches:
             weights[:, : lot.rows.shape[1] * lot.steps] = 0
         return batch
 
-    def _shelve(self, rows: np.ndarray, width: int) -> tuple[np.ndarray, int, int, int]:
-        """Sorts a shape's rows into (width, batches, T + X) bands, and bounds a shard's extras and edges."""
+    def _shelve(self, rows: np.ndarray, width: int) -> tuple[np.ndarray, int, int, int, int]:
+        """Sorts a shape's rows into (width, batches, T + X) bands, and gives the sizes of their `Lot`s."""
         steps, batches = rows.shape[1], -(-len(rows) // width)
         width = -(-len(rows) // batches)
         rows = np.hstack([rows, rows if self._graph == "random" else self._trailing(rows)])
@@ -117,7 +119,9 @@ class TrainingBatches:
         def bound(counts: np.ndarray) -> int:
             return int(_share(counts[order].max(axis=1), self._shards, 0).sum(axis=1).max())
 
-        return rows[order], steps, bound((rows[:, steps:] >= 0).sum(axis=1)), max(1, bound(loads))
+        extras = bound((rows[:, steps:] >= 0).sum(axis=1))
+        next_groups = bound(_next_group_counts(self._visits, rows[:, :steps]).sum(axis=1))
+        return rows[order], steps, extras, max(1, bound(loads)), max(1, next_groups)
 
     def _trailing(self, rows: np.ndarray) -> np.ndarray:
         """For each row, its patients' stays after the last that is learned from."""
@@ -148,8 +152,9 @@ def forecast_lots(visits: Visits, rows: np.ndarray, shards: int = 1) -> list[Lot
     count = -(-len(packed) // width)
     packed = np.vstack([packed, np.full((count * width - len(packed), steps), -1, packed.dtype)])
     dealt = np.array([_share(rows, shards) for rows in packed.reshape(count, width, steps)])
-    edges = _round_up(max(1024, _code_counts(visits, dealt).sum(axis=(2, 3)).max()), 2)
-    return [Lot(rows, steps, 0, edges) for rows in dealt]
+    loads = [counts(visits, dealt).sum(axis=(2, 3)).max() for counts in (_code_counts, _next_group_counts)]
+    entries = _round_up(max(1024, *loads), 2)
+    return [Lot(rows, steps, 0, entries, entries) for rows in dealt]
 
 
 def build(visits: Visits, lot: Lot, weights: np.ndarray | None = None) -> Batch:
@@ -171,6 +176,8 @@ def build(visits: Visits, lot: Lot, weights: np.ndarray | None = None) -> Batch:
         return np.zeros(stays.shape, np.float32) if weights is None else weights[stays] * (stays >= 0)
 
     next_stay, weight = visits.next_stay[grid], weigh(grid)
+    next_groups = visits.groups[next_stay] * ((grid >= 0) & (next_stay >= 0))[..., None]
+    next_group_visit, next_group = _list_groups(next_groups, lot)
     arrays: dict[str, Any] = {
         "position": visits.position[grid] * (grid >= 0),
         "stay": stays.ravel(),
@@ -180,7 +187,9 @@ def build(visits: Visits, lot: Lot, weights: np.ndarray | None = None) -> Batch:
             name: getattr(visits, name)[grid]
             for name in ("groups", "features", "log_gap", "log_days", "cause")
         },
-        "next_groups": visits.groups[next_stay],
+        "next_groups": next_groups,
+        "next_group": next_group,
+        "next_group_visit": next_group_visit,
         "group_weight": weight * (next_stay >= 0),
         "time_weight": weight * visits.has_wait[grid],
         "graph_weight": weigh(stays.ravel()),
@@ -191,6 +200,16 @@ def build(visits: Visits, lot: Lot, weights: np.ndarray | None = None) -> Batch:
 def grid_stays(lot: Lot) -> np.ndarray:
     """(shards * T, R) stays of the grid, in the order of a network's outputs."""
     return lot.rows[:, :, : lot.steps].swapaxes(1, 2).reshape(-1, lot.rows.shape[1])
+
+
+def _list_groups(bits: np.ndarray, lot: Lot) -> np.ndarray:
+    """The visit and the group of each set bit of a (shards * T, R, B) grid, padded to the lot's room."""
+    shards = bits.reshape(len(lot.rows), -1, bits.shape[-1])
+    pairs = np.full((2, len(shards), lot.next_groups), shards.shape[1], np.int32)
+    for shard, own in enumerate(shards):
+        cells = np.flatnonzero(np.unpackbits(own).view(bool))
+        pairs[:, shard, : len(cells)] = np.divmod(cells, 8 * own.shape[1])
+    return pairs.reshape(2, -1)
 
 
 def _histories(visits: Visits, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -209,6 +228,12 @@ def _share(rows: np.ndarray, shards: int, fill: int = -1) -> np.ndarray:
 
 def _code_counts(visits: Visits, stays: np.ndarray) -> np.ndarray:
     return (visits.codes.indptr[stays + 1] - visits.codes.indptr[stays]) * (stays >= 0)
+
+
+def _next_group_counts(visits: Visits, stays: np.ndarray) -> np.ndarray:
+    following = visits.next_stay[stays]
+    counts = np.bitwise_count(visits.groups[following]).sum(axis=-1, dtype=int)
+    return counts * (stays >= 0) * (following >= 0)
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

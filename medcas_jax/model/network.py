@@ -24,6 +24,8 @@ class Batch(NamedTuple):
         features: (T, R, F) standardised inputs such as age.
         log_gap: (T, R) log(1 + days) of the wait before the visit.
         next_groups: (T, R, B) the next visit's groups as packed bits.
+        next_group: (P,) the same as a list: each group of each next visit.
+        next_group_visit: (P,) the visit that each follows; T * R for padding.
         log_days: (T, R) log(1 + days) of the wait after the visit.
         cause: (T, R) what ended that wait: 0 a readmission, 1 death, -1 censoring.
         group_weight: (T, R) weight of the loss on `next_groups`.
@@ -39,6 +41,8 @@ class Batch(NamedTuple):
     features: Array
     log_gap: Array
     next_groups: Array
+    next_group: Array
+    next_group_visit: Array
     log_days: Array
     cause: Array
     group_weight: Array

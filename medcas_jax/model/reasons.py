@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_JOINT_GROUPS = 12
 _TINY = 1e-7
 
 
@@ -30,28 +29,31 @@ def log_probabilities(mixture: Mixture) -> tuple[Array, Array]:
     return jnp.minimum(has, 0.0), jax.nn.log_sigmoid(-mixture.background) + jnp.log1p(-brought)
 
 
-def joint_log_likelihood(mixture: Mixture, groups: Array) -> Array:
-    """The (S,) log chance of each next visit's whole set of (S, G) groups.
+def joint_log_likelihood(mixture: Mixture, visit: Array, group: Array) -> Array:
+    """The (S,) log chance of each next visit's whole set of groups.
 
     Groups that come together share a reason, so this teaches what each reason brings far sooner than
-    separate losses do. It is exact for up to 12 groups; any more count by their own odds.
+    separate losses do. Only the groups that are present are worked out for every reason.
+
+    Args:
+        mixture: The forecasts.
+        visit: (P,) with `group`, the pairs of a visit and a group that its next visit has.
+        group: (P,) a pair is ignored if its visit is S or more, or its group G or more.
     """
-    has, lacks = log_probabilities(mixture)
-    given_reason, last = _given_reason(mixture, groups)
-    further = groups * (jnp.arange(groups.shape[1]) > last[:, None])
-    rest = jnp.sum(jax.nn.log_sigmoid(-mixture.background) + further * (has - lacks), axis=1)
-    return rest + jax.nn.logsumexp(jnp.log(mixture.chances) + given_reason, axis=1)
+    quiet = jnp.sum(jax.nn.log_sigmoid(-mixture.background), axis=1)
+    return quiet + jax.nn.logsumexp(_with_each_reason(mixture, visit, group), axis=1)
 
 
-def posterior(mixture: Mixture, groups: Array) -> Array:
+def posterior(mixture: Mixture, visit: Array, group: Array) -> Array:
     """The (S, K) chance of each reason, now that the next visit is known to have had these groups."""
-    return jax.nn.softmax(jnp.log(mixture.chances) + _given_reason(mixture, groups)[0])
+    return jax.nn.softmax(_with_each_reason(mixture, visit, group))
 
 
-def _given_reason(mixture: Mixture, groups: Array) -> tuple[Array, Array]:
-    """The (S, K) log likelihood, less what all reasons share, and the (S,) last group that it covers."""
-    present, index = jax.lax.top_k(groups, min(_JOINT_GROUPS, groups.shape[1]))
-    quiet, misses = jax.nn.log_sigmoid(-mixture.background), jax.nn.log_sigmoid(-mixture.brings).T
-    absent = jnp.take_along_axis(quiet, index, axis=1)[..., None] + misses[index]
-    log_odds = jnp.log(-jnp.expm1(absent - _TINY)) - absent
-    return misses.sum(axis=0) + jnp.sum(present[..., None] * log_odds, axis=1), index.max(axis=1)
+def _with_each_reason(mixture: Mixture, visit: Array, group: Array) -> Array:
+    """The (S, K) log chance of the reason and the groups together, less what all reasons share."""
+    misses = jax.nn.log_sigmoid(-mixture.brings).T
+    quiet = jax.nn.log_sigmoid(-mixture.background.at[visit, group].get(mode="clip"))
+    absent = quiet[:, None] + misses.at[group].get(mode="clip")
+    log_odds = (group < len(misses))[:, None] * (jnp.log(-jnp.expm1(absent - _TINY)) - absent)
+    present = jax.ops.segment_sum(log_odds, visit, len(mixture.chances))
+    return jnp.log(mixture.chances) + misses.sum(axis=0) + present

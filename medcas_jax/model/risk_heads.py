@@ -64,12 +64,13 @@ class RiskHeads(nn.Module):
         groups = unpack(batch.next_groups, self.sizes.targets).reshape(background.shape)
         has, lacks = reasons.log_probabilities(mixture)
         log_likelihood = jnp.sum(lacks + groups * (has - lacks), axis=1)
+        pairs = (batch.next_group_visit, batch.next_group)
         if seed is not None:
-            log_likelihood += _JOINT_SHARE * (reasons.joint_log_likelihood(mixture, groups) - log_likelihood)
+            log_likelihood += _JOINT_SHARE * (reasons.joint_log_likelihood(mixture, *pairs) - log_likelihood)
         pushes = jnp.einsum("sg,tgk->tsk", history.now, triggers[jnp.array([0, 2, 3])])
         internals = {
             "ancestors": trace_back(pushes, jnp.ones_like(rates), batch),
-            "parents": trace_back(pushes, reasons.posterior(mixture, groups) / rates, batch),
+            "parents": trace_back(pushes, reasons.posterior(mixture, *pairs) / rates, batch),
         }
         return Outputs(jnp.exp(has), hazard, internals=internals), Losses(
             groups=-jnp.sum(batch.group_weight.ravel() * log_likelihood),

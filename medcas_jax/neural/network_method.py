@@ -118,7 +118,9 @@ class NetworkMethod:
         )
 
         examples = {lot.shape: lot for lot in batches.epoch(problem.seed, 0)}
-        tiny = batching.build(visits, batching.Lot(rows[:1].reshape(1, 1, 1), 1, 0, visits.codes.shape[1]))
+        tiny = batching.build(
+            visits, batching.Lot(rows[:1].reshape(1, 1, 1), 1, 0, sizes.codes, sizes.groups)
+        )
         start = (np.array([0, seeds[1]], np.uint32), tiny, base)
         # Tracing holds the interpreter's lock and compiling does not, so programs compile side by side.
         with ThreadPoolExecutor() as pool:

@@ -26,6 +26,8 @@ def test_an_epoch_holds_every_visit_and_code_once_in_three_shapes_at_most(length
     stays = np.concatenate([batch.stay for batch in built])
     np.testing.assert_array_equal(np.sort(stays[stays >= 0]), np.arange(sum(lengths)))
     assert sum(np.sum(batch.code_visit < len(batch.stay) // shards) for batch in built) == visits.codes.nnz
+    listed = sum(np.sum(batch.next_group_visit < batch.position.size // shards) for batch in built)
+    assert listed == np.unpackbits(visits.groups[rows + 1]).sum()
     assert np.mean([batch.time_weight.sum() for batch in built]) == pytest.approx(1, rel=1e-4)
     assert len({lot.shape for lot in (*lots, *batches.epoch(0, 0))}) <= 3
     assert len(lots) == batches.steps_per_epoch

@@ -127,31 +127,44 @@ def test_the_default_has_finite_gradients_with_padding_empty_visits_and_zero_gap
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run(weights, batch)))
 
 
-def test_the_mixture_of_reasons_agrees_with_enumeration():
-    rng = np.random.default_rng(0)
-    sets = np.float32(np.unpackbits(np.arange(32, dtype=np.uint8)[:, None], axis=1)[:, 3:])
-    background, chances, brings = rng.normal(-1, 2, 5), rng.dirichlet(np.ones(3)), rng.normal(-1, 2, (3, 5))
-    given = 1 - special.expit(-background) * special.expit(-brings)
-    expected = np.where(sets[:, None] > 0, given, 1 - given).prod(axis=2) @ chances
-    mixture = reasons.Mixture(
-        *map(np.float32, (np.tile(background, (32, 1)), np.tile(chances, (32, 1)), brings))
-    )
+def mixture_and_truth(sets, seed=0):
+    """One mixture of three reasons for every set, and each set's chance together with each reason."""
+    rng, (count, size) = np.random.default_rng(seed), sets.shape
+    background, chances = rng.normal(-1, 2, size), rng.dirichlet(np.ones(3))
+    brings = rng.normal(-1, 2, (3, size))
+    lacks = special.log_expit(-background) + special.log_expit(-brings)
+    log_truth = sets @ np.log(-np.expm1(lacks)).T + (1 - sets) @ lacks.T + np.log(chances)
+    parts = (np.tile(background, (count, 1)), np.tile(chances, (count, 1)), brings)
+    return reasons.Mixture(*map(np.float32, parts)), log_truth
+
+
+def test_the_chances_of_all_sets_of_sixteen_groups_sum_to_one():
+    sets = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16)
+    mixture, log_truth = mixture_and_truth(sets)
     with jax.default_matmul_precision("highest"):
-        joint = jax.jit(reasons.joint_log_likelihood)(mixture, sets)
+        joint = np.exp(jax.jit(reasons.joint_log_likelihood)(mixture, *sets.nonzero()), dtype=float)
         has, lacks = np.exp(jax.jit(reasons.log_probabilities)(mixture))[:, 0]
-    np.testing.assert_allclose(np.exp(joint), expected, rtol=1e-4)
-    np.testing.assert_allclose([has, lacks], [expected @ sets, expected @ (1 - sets)], rtol=1e-4)
+    assert joint.sum() == pytest.approx(1, abs=1e-4)
+    np.testing.assert_allclose(joint, np.exp(log_truth).sum(axis=1), rtol=1e-3)
+    np.testing.assert_allclose([has, lacks], [joint @ sets, joint @ (1 - sets)], rtol=1e-3)
 
 
-def test_a_visit_with_many_groups_counts_them_all():
-    rng = np.random.default_rng(0)
-    groups = np.float32(rng.random((6, 60)) < np.linspace(0, 1, 6)[:, None])
-    mixture = reasons.Mixture(
-        *map(np.float32, (rng.normal(size=(6, 60)), np.ones((6, 1)), rng.normal(size=(1, 60))))
-    )
-    has, lacks = reasons.log_probabilities(mixture)  # With one reason, groups are independent.
-    joint = jax.jit(reasons.joint_log_likelihood)(mixture, groups)
-    np.testing.assert_allclose(joint, np.where(groups > 0, has, lacks).sum(axis=1), rtol=1e-3)
+@pytest.mark.parametrize("shards", [1, 2])
+def test_every_target_of_a_batch_counts_in_the_likelihood_and_the_posterior(shards):
+    """Visits have from none to all of 200 groups, of which 150 are forecast."""
+    count = len(VISITS.position)
+    groups = np.random.default_rng(0).random((count, 200)) < np.linspace(0, 1, count)[:, None]
+    visits = VISITS._replace(groups=np.packbits(groups, axis=1))
+    (lot,) = batching.forecast_lots(visits, np.arange(count), shards)
+    batch = batching.build(visits, lot)
+    parts = (batching.grid_stays(lot), batch.next_group_visit, batch.next_group)
+    for stays, *pairs in zip(*(part.reshape(shards, -1) for part in parts), strict=True):
+        sets = groups[visits.next_stay[stays], :150] * (visits.has_wait[stays] & (stays >= 0))[:, None]
+        mixture, log_truth = mixture_and_truth(sets.astype(float))
+        joint = jax.jit(reasons.joint_log_likelihood)(mixture, *pairs)
+        np.testing.assert_allclose(joint, special.logsumexp(log_truth, axis=1), rtol=1e-4)
+        posterior = jax.jit(reasons.posterior)(mixture, *pairs)
+        np.testing.assert_allclose(posterior, special.softmax(log_truth, axis=1), atol=1e-3)
 
 
 def test_tracing_back_agrees_with_a_loop():
