@@ -1,4 +1,4 @@
-"""Epochs of steps, with the best epoch chosen on validation patients, and resuming after a stop."""
+"""Epochs of steps, with the epoch to keep chosen on validation patients, and resuming after a stop."""
 
 import contextlib
 import dataclasses
@@ -16,6 +16,7 @@ import numpy as np
 from tqdm import tqdm
 
 from medcas_jax.errors import UserError
+from medcas_jax.metrics import epochs
 from medcas_jax.training import checkpoint, devices
 from medcas_jax.training.step import State
 
@@ -62,7 +63,7 @@ class Course(NamedTuple):
 
 
 def train(course: Course, state: State, folder: Path | None = None) -> tuple[Any, History]:
-    """Trains, and returns the weights that were best on validation patients, as NumPy arrays.
+    """Trains, and returns the weights of the epoch that `Course.tolerance` chooses, as NumPy arrays.
 
     Args:
         course: What to train.
@@ -108,10 +109,9 @@ def train(course: Course, state: State, folder: Path | None = None) -> tuple[Any
             progress.save(folder)
     if stopping:
         raise KeyboardInterrupt
-    if not history.best_epoch:
-        _log.warning(
-            "No epoch of %s beat the base rates on validation patients, so it keeps those.", course.name
-        )
+    kept = history.best_epoch or 0
+    level = logging.WARNING if epochs.has_stalled(kept, history.curves) else logging.INFO
+    _log.log(level, "%s: %s", course.name, epochs.describe_kept(kept, history.curves))
     return progress.best_params, history
 
 

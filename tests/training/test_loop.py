@@ -49,7 +49,8 @@ def test_the_step_is_traced_once_for_each_shape(prepared):
 
 
 @pytest.mark.parametrize(("tolerance", "kept"), [(0, 2), (2, 3)])
-def test_the_epoch_that_is_best_on_validation_is_kept(prepared, tolerance, kept):
+def test_the_epoch_that_is_best_on_validation_is_kept(prepared, caplog, tolerance, kept):
+    caplog.set_level("INFO", "medcas_jax")
     course, start = prepared
     seen, losses = [], iter([9, 5, 3, 4, 6])
 
@@ -60,6 +61,15 @@ def test_the_epoch_that_is_best_on_validation_is_kept(prepared, tolerance, kept)
     params, history = loop.train(course._replace(validate=validate, tolerance=tolerance), start())
     assert (history.epochs, history.best_epoch) == (4, kept)
     np.testing.assert_equal(params, seen[kept])
+    assert f"Epoch {kept} of 4 was kept" in caplog.text and "WARNING" not in caplog.text
+
+
+@pytest.mark.parametrize(("start_loss", "said"), [(9, "never fell after epoch 1"), (1, "No epoch beat")])
+def test_a_validation_loss_that_only_rose_is_a_warning(prepared, caplog, start_loss, said):
+    course, start = prepared
+    losses = iter([start_loss, 3, 4, 5, 6])
+    loop.train(course._replace(validate=lambda _: np.array([next(losses), 0.0])), start())
+    assert said in caplog.text and "WARNING" in caplog.text
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
