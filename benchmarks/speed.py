@@ -94,7 +94,7 @@ def _trainers(problem: Problem, compiled: bool) -> tuple[dict[str, Iterator[None
     # One batch, the same weights and the same negatives must give the same three losses.
     bucket = buckets[len(buckets) // 8]
     rows = np.sort(bucket.stays[visits.has_wait[bucket.stays]])
-    one = batching.TrainingBatches(visits, rows, batch_visits=10**9, epochs=1, by_patient=True, graph="own")
+    one = batching.TrainingBatches(visits, rows, batch_visits=10**9, epochs=1, graph="own")
     batch, seed = jax.device_put(one.build(one.epoch(0, 0)[0])), np.uint32(0)
     network = medcas.PAPER.build(Sizes(vocabulary.num_codes, 0, vocabulary.num_targets, None))
     flat = base._replace(group_logits=np.zeros_like(base.group_logits), mean_log_days=np.float32(1))

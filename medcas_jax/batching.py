@@ -55,7 +55,7 @@ class TrainingBatches:
         batch_visits: int,
         epochs: int,
         shards: int = 1,
-        by_patient: bool = False,
+        weights: np.ndarray | None = None,
         graph: str | None = None,
     ) -> None:
         """Packs the histories of the stays in `rows`, which are those that are learned from.
@@ -66,7 +66,7 @@ class TrainingBatches:
             batch_visits: The most visits in a batch, unless one history is longer.
             epochs: How often the data will be seen, which decides how many shapes are worth compiling.
             shards: Devices that share a batch. It does not change which patients a batch holds.
-            by_patient: Whether each patient counts equally (Eq. 13), rather than each discharge.
+            weights: How much each stay counts. Without them, each patient counts equally (Eq. 13).
             graph: Whose edges the graph loss gets: `own` visits, `random` ones, or none.
         """
         self._visits, self._shards, self._graph = visits, shards, graph
@@ -85,7 +85,10 @@ class TrainingBatches:
         ]
         self.steps_per_epoch = sum(bands.shape[1] for bands, *_ in self._shelves)
         self.weights = np.zeros(len(visits.position), np.float32)
-        self.weights[self._own] = np.repeat(1 / totals / len(totals), totals) if by_patient else 1 / len(rows)
+        if weights is None:
+            self.weights[self._own] = np.repeat(1 / totals / len(totals), totals)
+        else:
+            self.weights[self._own] = weights[self._own] / weights[rows].sum()
         self.weights *= self.steps_per_epoch
 
     def epoch(self, seed: int, epoch: int) -> list[Lot]:
@@ -200,6 +203,16 @@ def build(visits: Visits, lot: Lot, weights: np.ndarray | None = None) -> Batch:
 def grid_stays(lot: Lot) -> np.ndarray:
     """(shards * T, R) stays of the grid, in the order of a network's outputs."""
     return lot.rows[:, :, : lot.steps].swapaxes(1, 2).reshape(-1, lot.rows.shape[1])
+
+
+def locate(visits: Visits, lots: list[Lot], rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each of some lots of one shape, which entries of `rows` it holds, and where in its outputs."""
+    stays = np.concatenate([grid_stays(lot).ravel() for lot in lots])
+    places = np.zeros(len(visits.position), int)
+    places[stays[stays >= 0]] = np.flatnonzero(stays >= 0)
+    holder, cell = np.divmod(places[rows], len(stays) // len(lots))
+    ends = np.cumsum(np.bincount(holder, minlength=len(lots)))
+    return [(own, cell[own]) for own in np.split(np.argsort(holder), ends[:-1])]
 
 
 def _list_groups(bits: np.ndarray, lot: Lot) -> np.ndarray:

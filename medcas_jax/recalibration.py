@@ -35,12 +35,14 @@ def fit(forecast: Forecast, waits: Waits) -> Correction:
     """
     chosen = np.random.default_rng(0).permutation(len(waits.days))[:_MOST_ROWS]
     log_odds = _log_odds(forecast)[:, chosen]
-    days, outcome = waits.days[chosen, None], waits.outcome[chosen, None]
+    days, outcome, weights = (np.asarray(part)[:, None] for part in waits.subset(chosen))
     starts, ends = forecast.times_days[:-1], forecast.times_days[1:]
     began = (days > starts) | (starts == 0)
     followed = np.where(outcome == Outcome.CENSORED, np.clip((days - starts) / (ends - starts), 0, 1), began)
+    followed = followed * weights
     back, died = (began & (days <= ends) & (outcome == end) for end in (Outcome.READMITTED, Outcome.DIED))
-    fits = [_fit_cause(log_odds[0], back, followed), _fit_cause(log_odds[1], died, followed * ~back)]
+    centres = np.average(log_odds, axis=1, weights=weights[:, 0])
+    fits = map(_fit_cause, log_odds, centres, (back, died), (followed, followed * ~back))
     shifts, slopes = map(np.array, zip(*fits, strict=True))
     if not np.isfinite(shifts).all():
         raise UserError("No recalibration fits these outcomes. Check them with build_cohort.")
@@ -71,9 +73,11 @@ def _log_odds(forecast: Forecast) -> np.ndarray:
     return logit(np.stack([back, dies]))
 
 
-def _fit_cause(log_odds: np.ndarray, happened: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """One cause's shifts and slope, from (N, intervals) arrays."""
-    size, centres = log_odds.shape[1], log_odds.mean(axis=0)
+def _fit_cause(
+    log_odds: np.ndarray, centres: np.ndarray, happened: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """One cause's shifts and slope, from (N, intervals) arrays. The slope turns about the `centres`."""
+    size = len(centres)
     by_interval = np.column_stack(
         [np.full(size, _LEVEL), np.linspace(-_TREND, _TREND, size), _OWN * np.eye(size)]
     )

@@ -22,22 +22,26 @@ class Examples(NamedTuple):
     Attributes:
         features: Rows by features.
         outcomes: Rows by outcomes, 0 or 1.
-        weights: Rows by outcomes; `None` for equal ones.
+        weights: Rows by outcomes, or one column that serves them all.
         own: Features by outcomes: those known to matter, such as a group's own history.
     """
 
     features: sparse.csr_array
     outcomes: sparse.csr_array
-    weights: np.ndarray | None = None
+    weights: np.ndarray
     own: np.ndarray | None = None
 
     def base_rates(self) -> np.ndarray:
         """Returns each outcome's rate, kept off 0 and 1 by half a case."""
-        weights = np.ones((self.outcomes.shape[0], 1)) if self.weights is None else self.weights
-        return (self.outcomes.multiply(weights).sum(axis=0) + 0.5) / (weights.sum(axis=0) + 1)
+        return (self.cases() + 0.5) / (self.weights.sum(axis=0) + 1)
+
+    def cases(self) -> np.ndarray:
+        """Returns the weight of each outcome's cases."""
+        return self.outcomes.multiply(self.weights).sum(axis=0, dtype=float)
 
     def select(self, columns: np.ndarray) -> "Examples":
-        weights, own = (None if table is None else table[:, columns] for table in (self.weights, self.own))
+        weights = self.weights[:, columns] if self.weights.shape[1] > 1 else self.weights
+        own = None if self.own is None else self.own[:, columns]
         return Examples(self.features, self.outcomes[:, columns], weights, own)
 
 
@@ -115,8 +119,7 @@ def _log_loss(coefficients: np.ndarray, examples: Examples) -> tuple[np.ndarray,
         logits = np.clip(features @ slopes + coefficients[-1], -60, 60)
         odds = np.exp(logits)
         losses, errors = np.log1p(odds) - outcomes * logits, odds / (1 + odds) - outcomes
-        if examples.weights is not None:
-            losses, errors = losses * examples.weights[rows], errors * examples.weights[rows]
+        losses, errors = losses * examples.weights[rows], errors * examples.weights[rows]
         loss += losses.sum(axis=0, dtype=float)
         gradient[:-1] += features.T @ errors
         gradient[-1] += errors.sum(axis=0)
@@ -136,9 +139,9 @@ def fit_trees(train: Examples, validation: Examples) -> Arrays:
 
     def boost(outcome: int, depth: int) -> tuple[float, bytearray]:
         for matrix, examples in zip(matrices, (train, validation), strict=True):
-            matrix.set_label(examples.outcomes[:, [outcome]].toarray().ravel())
-            if examples.weights is not None:
-                matrix.set_weight(examples.weights[:, outcome])
+            one = examples.select(np.array([outcome]))
+            matrix.set_label(one.outcomes.toarray().ravel())
+            matrix.set_weight(one.weights.ravel())
         booster = xgboost.train(
             settings | {"max_depth": depth, "base_score": float(rates[outcome])},
             matrices[0],

@@ -15,6 +15,7 @@ from medcas_jax.baselines import count_features
 from medcas_jax.baselines.count_learners import RIDGE, TREES, Examples, Learner
 from medcas_jax.forecast import Forecast
 from medcas_jax.metrics.censoring import Waits
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.records.schema import Cohort, Outcome
 
 _KNOTS_DAYS = np.array([7.0, 30.0, 90.0, 180.0, 365.0, 730.0, 1825.0])
@@ -42,12 +43,13 @@ def _fit(
     heads: dict[str, list[Examples]] = {"groups": []}
     for rows, features in parts:
         back = (next_stay[rows] >= 0) & (np.diff(cohort.codes.indptr)[next_stay[rows]] > 0)  # And coded.
-        heads["groups"].append(Examples(features[back], targets[next_stay[rows[back]]], own=own))
+        weights = stay_weights(cohort)[rows[back], None].astype(np.float32)
+        heads["groups"].append(Examples(features[back], targets[next_stay[rows[back]]], weights, own))
     knots_days = np.empty(0)
     if cohort.rules.protocol != "paper":
         knots_days = _knots(cohort.stays.iloc[train_rows], cohort.rules.horizon_days)
         heads["risks"] = [
-            Examples(features, *_statuses(cohort.stays.iloc[rows], knots_days)) for rows, features in parts
+            Examples(features, *_statuses(cohort, rows, knots_days)) for rows, features in parts
         ]
 
     about = {"layout": layout, "group_names": np.asarray(group_names).tolist(), "knots": knots_days.tolist()}
@@ -106,11 +108,9 @@ def _fit_head(learner: Learner, train: Examples, validation: Examples) -> dict[s
     """Models the outcomes that have enough cases. The others keep their base rates."""
     if not train.outcomes.shape[1]:
         return {}
-    cases = train.outcomes.sum(axis=0)
-    enough = np.minimum(cases, train.outcomes.shape[0] - cases) >= _MIN_CASES
-    enough &= validation.features.shape[0] > 0
-    if validation.weights is not None:
-        enough &= validation.weights.any(axis=0)
+    cases = train.cases()
+    enough = np.minimum(cases, train.weights.sum(axis=0) - cases) >= _MIN_CASES
+    enough &= validation.weights.any(axis=0)
     modelled = np.sort(np.argsort(-cases * enough, kind="stable")[: min(_MAX_MODELS, enough.sum())])
     params = {"rates": train.base_rates()}
     if len(modelled):
@@ -134,15 +134,19 @@ def _knots(stays: pd.DataFrame, horizon_days: float) -> np.ndarray:
     return np.append(_KNOTS_DAYS[last_days > _KNOTS_DAYS], last_days)
 
 
-def _statuses(stays: pd.DataFrame, knots_days: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+def _statuses(
+    cohort: Cohort, rows: np.ndarray, knots_days: np.ndarray
+) -> tuple[sparse.csr_array, np.ndarray]:
     """Returns rows by (readmitted by each knot, then died by each knot), and the weights of those cells."""
-    waits = Waits(stays["days"].to_numpy(float), stays["outcome"].to_numpy(int))
+    waits = Waits.of(cohort, rows)
     ended = waits.days[:, None] <= knots_days
     causes = [ended & (waits.outcome == cause)[:, None] for cause in (Outcome.READMITTED, Outcome.DIED)]
     # Later stays lie nearer the end of follow-up, so each band of history length has its own weights.
-    band = np.log2(1 + stays["position"].to_numpy(float)).astype(int)
-    band = np.minimum(band, np.sort(band)[-_MIN_BAND_ROWS:].min(initial=64))
+    band = np.log2(1 + cohort.stays["position"].to_numpy(float)[rows]).astype(int)
+    from_band_on = np.cumsum(np.bincount(band, waits.weights)[::-1])[::-1]
+    band = np.minimum(band, np.sum(from_band_on[1:] >= _MIN_BAND_ROWS))
     weights = np.zeros(ended.shape, np.float32)
     for own in (band == value for value in np.unique(band)):
         weights[own] = np.column_stack([waits.subset(own).status_at(days).weights for days in knots_days])
+    weights *= np.reshape(waits.weights, (-1, 1))
     return sparse.csr_array(np.hstack(causes).astype(np.float32)), np.tile(weights, 2)

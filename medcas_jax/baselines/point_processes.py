@@ -17,6 +17,7 @@ from medcas_jax.encoding import Vocabulary
 from medcas_jax.forecast import Forecast
 from medcas_jax.method import Fitted, Params, Problem
 from medcas_jax.metrics.censoring import Waits, scored_horizon
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.training.loop import History
 
@@ -42,16 +43,17 @@ class PointProcess:
         waits, horizon = Waits.of(cohort, rows), scored_horizon(cohort.rules)
         returned, days = waits.readmitted_by(horizon), np.clip(waits.days, 0, horizon)
         require_returns(problem, rows[returned])
-        exposure = max(days.sum(), _LEAST_EXPOSURE_DAYS)
-        deaths = np.sum((waits.outcome == Outcome.DIED) & (waits.days <= horizon))
+        weights = stay_weights(cohort)[rows]
+        exposure = max(weights @ days, _LEAST_EXPOSURE_DAYS)
+        deaths = weights @ ((waits.outcome == Outcome.DIED) & (waits.days <= horizon))
         rates = {
-            "background": returned.sum() / exposure,
+            "background": weights @ returned / exposure,
             "jump": 0.0,
             "decay": 1.0,
             "death": deaths / exposure,
         }
-        if self.self_exciting and days.sum() > _LEAST_EXPOSURE_DAYS:
-            rates |= _fit_hawkes(cohort, rows, days, returned)
+        if self.self_exciting and exposure > _LEAST_EXPOSURE_DAYS:
+            rates |= _fit_hawkes(cohort, rows, days, returned, weights)
         return Fitted({name: np.array(rate, float) for name, rate in rates.items()}, History())
 
     def forecast(
@@ -94,19 +96,22 @@ def excitation(cohort: Cohort, decay: float) -> np.ndarray:
     return total
 
 
-def _fit_hawkes(cohort: Cohort, rows: np.ndarray, days: np.ndarray, returned: np.ndarray) -> dict[str, float]:
+def _fit_hawkes(
+    cohort: Cohort, rows: np.ndarray, days: np.ndarray, returned: np.ndarray, weights: np.ndarray
+) -> dict[str, float]:
     """Searches the decay. At the best rates for any one, as many returns are expected as were seen, which
     leaves one concave choice: the share of them that excitation explains."""
 
     def profile(log_decay: float) -> tuple[float, dict[str, float]]:
         decay = np.exp(log_decay)
         start = excitation(cohort, decay)[rows]
-        steady, excited = days.sum(), -np.sum(start * np.expm1(-decay * days)) / decay
+        steady, excited = weights @ days, -weights @ (start * np.expm1(-decay * days)) / decay
         at_return = start[returned] * np.exp(-decay * days[returned]) / excited
         best = optimize.minimize_scalar(
-            lambda share: -np.log((1 - share) / steady + share * at_return).sum(), bounds=(0, _MOST_EXCITED)
+            lambda share: -np.log((1 - share) / steady + share * at_return) @ weights[returned],
+            bounds=(0, _MOST_EXCITED),
         )
-        count = returned.sum()
+        count = weights @ returned
         return best.fun, {
             "background": count * (1 - best.x) / steady,
             "jump": count * best.x / excited,

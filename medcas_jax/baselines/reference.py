@@ -17,6 +17,7 @@ from medcas_jax.metrics.censoring import Waits, scored_horizon
 from medcas_jax.metrics.groups import VisitGroups
 from medcas_jax.metrics.risk import fit_logistic
 from medcas_jax.metrics.scores import evaluation_times
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.records.schema import Cohort, Outcome
 
 Kind = Literal["frequent", "repeat", "constant", "lace"]
@@ -38,8 +39,9 @@ class Reference(NamedTuple):
 def fit_frequent(cohort: Cohort, rows: np.ndarray, group_names: np.ndarray) -> dict[str, np.ndarray]:
     """Counts the next visits that have each group. The last count is of all next visits."""
     groups = VisitGroups(cohort, group_names)
-    following = groups.following(rows[groups.is_scored(rows)])
-    return {"counts": np.append(following.sum(axis=0)[: len(group_names)], following.shape[0]).astype(float)}
+    rows = rows[groups.is_scored(rows)]
+    weights = stay_weights(cohort)[rows]
+    return {"counts": np.append((weights @ groups.following(rows))[: len(group_names)], weights.sum())}
 
 
 def forecast_frequent(
@@ -55,11 +57,13 @@ def fit_repeat(cohort: Cohort, rows: np.ndarray, group_names: np.ndarray) -> dic
     """Learns how often a patient's own groups recur, and how often each other group is new."""
     groups, known = VisitGroups(cohort, group_names), len(group_names)
     rows = rows[groups.is_scored(rows)]
+    weights = stay_weights(cohort)[rows]
     chances, hits = np.zeros((2, _NUM_STATES + known))
     for chunk in groups.chunks(len(rows)):
         states = _history_states(groups, rows[chunk], known)
-        chances += np.bincount(states.ravel(), minlength=len(chances))
-        hits += np.bincount(states[groups.following(rows[chunk])[:, :known].nonzero()], minlength=len(hits))
+        chances += np.bincount(states.ravel(), np.repeat(weights[chunk], known), len(chances))
+        row, group = groups.following(rows[chunk])[:, :known].nonzero()
+        hits += np.bincount(states[row, group], weights[chunk][row], len(hits))
     priors = np.where(np.arange(len(hits)) < _NUM_STATES, 0.5, _RARE_PRIOR)
     return {"rates": (hits + priors) / (chances + 1)}
 
@@ -79,12 +83,13 @@ def fit_constant(cohort: Cohort, rows: np.ndarray, group_names: np.ndarray) -> d
     """Takes the Aalen-Johansen risks day by day, and the means of the waits that ended in a readmission."""
     waits, horizon = Waits.of(cohort, rows), cohort.rules.horizon_days
     days = np.append(np.arange(horizon, dtype=float), horizon)
-    ended = np.maximum(waits.days[waits.readmitted_by(scored_horizon(cohort.rules))], 0)
+    ended = waits.subset(waits.readmitted_by(scored_horizon(cohort.rules)))
+    ended_days = np.maximum(ended.days, 0)
     return {
         "days": days,
         "readmitted": waits.aalen_johansen(days, Outcome.READMITTED),
         "died": waits.aalen_johansen(days, Outcome.DIED),
-        "mean_waits": ratio([ended.sum(), np.log1p(ended).sum()], len(ended)),
+        "mean_waits": ratio(np.dot([ended_days, np.log1p(ended_days)], ended.weights), np.sum(ended.weights)),
     }
 
 
@@ -106,12 +111,13 @@ def forecast_constant(
 def fit_lace(cohort: Cohort, rows: np.ndarray, group_names: np.ndarray) -> dict[str, np.ndarray]:
     """Fits a logistic regression on the LACE score at each of several times, weighted for censoring."""
     waits, points = Waits.of(cohort, rows), _lace_points(cohort, rows)
-    centre = np.array([np.nanmean(points) if np.isfinite(points).any() else 0.0])
+    known = np.isfinite(points)
+    centre = np.array([waits.subset(known).mean(points[known]) if known.any() else 0.0])
     design = _lace_design(points, centre)
     early = [day for day in _EARLY_DAYS if day < cohort.rules.horizon_days]
     days = np.unique([*early, *evaluation_times(cohort.rules), cohort.rules.horizon_days]).astype(float)
     fits = [np.array([-10.0, 0.0])]
-    for status in map(waits.status_at, days):
+    for status in (waits.status_at(day).weighted(waits.weights) for day in days):
         # Past everyone's follow-up the risk stays level, as the Aalen-Johansen estimate does.
         fits.append(fit_logistic(design, status, ridge=_LACE_RIDGE) if status.weights.any() else fits[-1])
     return {"days": np.append(0, days), "centre": centre, "coefficients": np.stack(fits)}

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
 from medcas_jax.method import Fitted, Params, Problem
 from medcas_jax.metrics.censoring import Waits, scored_horizon
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.neural.network_method import NetworkMethod
 from medcas_jax.records.schema import Cohort
 from medcas_jax.settings import Few, NonNegative
@@ -31,30 +32,39 @@ Inputs = Mapping[str, Any]
 """`codes`, sparse, and the dense embeddings `visit` and `patient`, each with a row for each of some stays."""
 
 
+class Sample(NamedTuple):
+    """Some stays' blocks of inputs, the logs of their waits, and how much each counts."""
+
+    blocks: list
+    log_days: np.ndarray
+    weights: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True)
 class Ridge:
     """Least squares with a `penalty` on the squared slopes. Embeddings are standardised; codes are not."""
 
     penalty: NonNegative = 300.0
 
-    def fit(self, blocks: list, log_days: np.ndarray, held_blocks: list, held_log_days: np.ndarray) -> Params:
-        means = np.concatenate([block.mean(axis=0, dtype=float) for block in blocks])
-        scales = np.concatenate(
-            [np.ones(b.shape[1]) if sparse.issparse(b) else 1 / (b.std(axis=0) + 1e-6) for b in blocks]
-        )
+    def fit(self, train: Sample, validation: Sample) -> Params:
+        blocks, log_days, weights = train
+        shares, roots = weights / weights.sum(), np.sqrt(weights)
+        means = np.concatenate([shares @ block for block in blocks])
+        scales = np.concatenate([_scales(block, shares) for block in blocks])
 
         def back(errors: np.ndarray) -> np.ndarray:
+            errors = roots * errors
             sums = np.concatenate([block.T @ errors.astype(np.float32) for block in blocks])
             return scales * (sums - means * errors.sum())
 
         centred = linalg.LinearOperator(
             (len(log_days), len(means)),
-            lambda slopes: _product(blocks, scales * slopes) - means @ (scales * slopes),
+            lambda slopes: roots * (_product(blocks, scales * slopes) - means @ (scales * slopes)),
             back,
             dtype=float,
         )
-        slopes = scales * linalg.lsqr(centred, log_days - log_days.mean(), self.penalty**0.5)[0]
-        return {"slopes": slopes, "intercept": np.array(log_days.mean() - means @ slopes)}
+        slopes = scales * linalg.lsqr(centred, roots * (log_days - shares @ log_days), self.penalty**0.5)[0]
+        return {"slopes": slopes, "intercept": np.array(shares @ log_days - means @ slopes)}
 
     def predict(self, params: Params, blocks: list) -> np.ndarray:
         return _product(blocks, params["slopes"]) + params["intercept"]
@@ -67,14 +77,15 @@ class Trees:
     max_depth: Few = 3
     min_child_weight: NonNegative = 20.0
 
-    def fit(self, blocks: list, log_days: np.ndarray, held_blocks: list, held_log_days: np.ndarray) -> Params:
+    def fit(self, train: Sample, validation: Sample) -> Params:
         import xgboost
 
+        held = xgboost.DMatrix(_joined(validation.blocks), validation.log_days, weight=validation.weights)
         booster = xgboost.train(
             {"eta": 0.1, "max_bin": 32, **dataclasses.asdict(self)},
-            xgboost.QuantileDMatrix(_joined(blocks), log_days, max_bin=32),
+            xgboost.QuantileDMatrix(_joined(train.blocks), train.log_days, weight=train.weights, max_bin=32),
             num_boost_round=500,
-            evals=[(xgboost.DMatrix(_joined(held_blocks), held_log_days), "validation")],
+            evals=[(held, "validation")],
             early_stopping_rounds=15,
             verbose_eval=False,
         )
@@ -116,9 +127,14 @@ class WaitRegression:
 
     def fit_on(self, problem: Problem, train: Inputs, validation: Inputs) -> Fitted:
         """Fits the regression alone, on the inputs of `learning_rows`."""
-        log_days, held = (np.log1p(Waits.of(problem.cohort, rows).days) for rows in learning_rows(problem))
-        params = self.learner.fit(self._blocks(train), log_days, self._blocks(validation), held)
-        loss = float(np.mean((self.learner.predict(params, self._blocks(validation)) - held) ** 2))
+        days, weights = problem.cohort.stays["days"].to_numpy(float), stay_weights(problem.cohort)
+        own, held = (
+            Sample(self._blocks(inputs), np.log1p(days[rows]), weights[rows])
+            for inputs, rows in zip((train, validation), learning_rows(problem), strict=True)
+        )
+        params = self.learner.fit(own, held)
+        errors = self.learner.predict(params, held.blocks) - held.log_days
+        loss = float(np.average(errors**2, weights=held.weights))
         return Fitted(params, History(curves={"validation loss on time": [loss]}))
 
     def forecast(
@@ -174,6 +190,12 @@ def gather_inputs(
         {name: block[end - len(part) : end] for name, block in inputs.items()}
         for part, end in zip(parts, ends, strict=True)
     ]
+
+
+def _scales(block: Any, shares: np.ndarray) -> np.ndarray:
+    if sparse.issparse(block):
+        return np.ones(block.shape[1])
+    return 1 / (np.sqrt(shares @ (block - shares @ block) ** 2) + 1e-6)
 
 
 def _product(blocks: list, slopes: np.ndarray) -> np.ndarray:

@@ -68,15 +68,17 @@ class Resamples:
     Attributes:
         patient: (N,) each row's patient, from 0 to P - 1.
         counts: (P, 1 + resamples) how often each patient was drawn. The first column is all ones.
+        weights: (N,) how much each row counts in every statistic here, on top of any weights that it takes.
     """
 
     patient: np.ndarray
     counts: np.ndarray
+    weights: np.ndarray
 
     def subset(self, keep: np.ndarray) -> "Resamples":
         """Returns the same resamples for some of the rows, given as a mask or as positions."""
         present, patient = np.unique(self.patient[keep], return_inverse=True)
-        return Resamples(patient, self.counts[present])
+        return Resamples(patient, self.counts[present], self.weights[keep])
 
     def sums(self, *values: ArrayLike) -> np.ndarray:
         """Returns (len(values), 1 + resamples) draws of the sum of each (N,) array."""
@@ -120,11 +122,10 @@ class Resamples:
         return self._in_blocks(block_auc)
 
     def _by_patient(self, values: ArrayLike) -> np.ndarray:
-        values = np.broadcast_to(np.asarray(values, float), self.patient.shape)
-        return np.bincount(self.patient, values, len(self.counts))
+        return np.bincount(self.patient, np.asarray(values, float) * self.weights, len(self.counts))
 
     def _by_bin_and_patient(self, bins: np.ndarray, num_bins: int, weights: ArrayLike) -> sparse.csr_array:
-        weights = np.broadcast_to(np.asarray(weights, float), self.patient.shape)
+        weights = np.asarray(weights, float) * self.weights
         used = weights != 0
         return sparse.csr_array(
             (weights[used], (bins[used], self.patient[used])), (num_bins, len(self.counts))
@@ -137,7 +138,9 @@ class Resamples:
         return np.concatenate([statistic(self.counts[:, at : at + width].astype(float)) for at in starts], -1)
 
 
-def resample(patients: ArrayLike, num_resamples: int | None = None, seed: int = 0) -> Resamples:
+def resample(
+    patients: ArrayLike, num_resamples: int | None = None, seed: int = 0, weights: ArrayLike = 1.0
+) -> Resamples:
     """Draws patients with replacement.
 
     Args:
@@ -145,6 +148,7 @@ def resample(patients: ArrayLike, num_resamples: int | None = None, seed: int = 
         num_resamples: By default 1,000, falling to 200 for 25,000 patients or more. Zero gives estimates
             alone.
         seed: Of the draws.
+        weights: (N,) how much each row counts.
     """
     patient, names = pd.factorize(np.asarray(patients), sort=True)
     size = len(names)
@@ -154,4 +158,4 @@ def resample(patients: ArrayLike, num_resamples: int | None = None, seed: int = 
     counts = np.ones((1 + num_resamples, size), np.uint8)
     for row in counts[1:]:
         row[:] = np.bincount(generator.integers(max(size, 1), size=size), minlength=size)
-    return Resamples(patient, np.ascontiguousarray(counts.T))
+    return Resamples(patient, np.ascontiguousarray(counts.T), np.ones(len(patient)) * weights)

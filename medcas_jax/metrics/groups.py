@@ -88,25 +88,27 @@ def group_metrics(cohort: Cohort, forecast: Forecast, resamples: Resamples) -> d
     if not len(scored):
         return {}
 
-    def pieces() -> Iterator[tuple[np.ndarray, np.ndarray, sparse.coo_array]]:
-        for chunk in groups.chunks(len(scored)):
-            rows = forecast.rows[scored[chunk]]
-            yield rows, probs[scored[chunk]].astype(np.float32, copy=False), groups.following(rows).tocoo()
+    resamples = resamples.subset(scored)
 
-    by_row, levels = [], np.zeros((2, _NUM_LEVELS), np.int64)
-    for rows, scores, truth in pieces():
-        is_new = groups.history(rows) == 0
+    def pieces() -> Iterator[tuple[slice, np.ndarray, sparse.coo_array]]:
+        for chunk in groups.chunks(len(scored)):
+            truth = groups.following(forecast.rows[scored[chunk]]).tocoo()
+            yield chunk, probs[scored[chunk]].astype(np.float32, copy=False), truth
+
+    by_row, levels = [], np.zeros((2, _NUM_LEVELS))
+    for chunk, scores, truth in pieces():
+        is_new = groups.history(forecast.rows[scored[chunk]]) == 0
         unseen_scores = np.where(is_new[:, : scores.shape[1]], scores, -1)
         new_truth = is_new[truth.coords]
         recalls = _recalls(scores, truth.row, truth.col)
         new_recalls = _recalls(unseen_scores, truth.row[new_truth], truth.col[new_truth])
         by_row.append(np.stack([*recalls, *new_recalls, _log_loss(scores, truth)]))
         all_cells, positives, is_known = _levels(scores, truth)
-        np.add.at(levels[0], all_cells.ravel(), 1)
-        np.add.at(levels[0], positives[is_known], -1)
-        np.add.at(levels[1], positives, 1)
+        weights = resamples.weights[chunk]
+        np.add.at(levels[0], all_cells.ravel(), np.repeat(weights, scores.shape[1]))
+        np.add.at(levels[0], positives[is_known], -weights[truth.row[is_known]])
+        np.add.at(levels[1], positives, weights[truth.row])
 
-    resamples = resamples.subset(scored)
     names = [name for name in GROUP_METRICS if name != "auc_micro"]
     draws = {
         name: resamples.mean(values, np.isfinite(values))

@@ -8,6 +8,7 @@ estimated once and held fixed over the resamples.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from medcas_jax.metrics.bootstrap import Resamples, ratio
@@ -79,20 +80,25 @@ def capture(risk: np.ndarray, status: Status, resamples: Resamples, shares: Sequ
     if not len(risk) or np.isnan(risk).any():
         return np.full((len(shares), resamples.counts.shape[1]), np.nan)
     # Each cut has a bin to itself, which makes the estimate exact. The grid serves the resamples.
-    cuts = np.unique(np.quantile(-risk, [*shares, *np.linspace(0, 0.4, 41)], method="inverted_cdf"))
+    cuts = np.unique(quantiles(-risk, [*shares, *np.linspace(0, 0.4, 41)], resamples.weights))
     bins = np.searchsorted(cuts, -risk, "left") + np.searchsorted(cuts, -risk, "right")
     rows = resamples.binned_sums(bins, 2 * len(cuts) + 1)
     cases = resamples.binned_sums(bins, 2 * len(cuts) + 1, status.weights * status.readmitted)
     ahead, total = np.cumsum(rows, axis=0) - rows, rows.sum(axis=0)
-    taken = (np.clip((share * total - ahead) / np.maximum(rows, 1), 0, 1) for share in shares)
+    taken = (np.clip((share * total - ahead) / np.where(rows > 0, rows, 1), 0, 1) for share in shares)
     return ratio([(part * cases).sum(axis=0) for part in taken], cases.sum(axis=0))
 
 
-def called(risk: np.ndarray, share: float) -> np.ndarray:
+def called(risk: np.ndarray, share: float, weights: np.ndarray) -> np.ndarray:
     """Returns (N,) each discharge's chance of being among the riskiest `share`, with ties drawn by lot."""
-    cut = -np.quantile(-risk, share, method="inverted_cdf")
+    cut = -quantiles(-risk, share, weights)
     above, tied = risk > cut, risk == cut
-    return above + tied * (share * len(risk) - above.sum()) / max(tied.sum(), 1)
+    return above + tied * (share * weights.sum() - weights @ above) / (weights @ tied)
+
+
+def quantiles(values: np.ndarray, shares: ArrayLike, weights: np.ndarray) -> np.ndarray:
+    """Returns the lowest values at or under which each share of the weight lies."""
+    return np.quantile(values, np.asarray(shares), method="inverted_cdf", weights=weights)
 
 
 def fit_logistic(
@@ -140,9 +146,9 @@ def _logistic_draws(
     design: np.ndarray, offset: np.ndarray, status: Status, resamples: Resamples
 ) -> np.ndarray:
     """Returns (C, draws) coefficients. A resample's are one Newton step from the estimate."""
-    coefficients = fit_logistic(design, status, offset)
+    coefficients = fit_logistic(design, status.weighted(resamples.weights), offset)
     if np.isnan(coefficients).any():
         return np.full((len(coefficients), resamples.counts.shape[1]), np.nan)
     residuals, curvature = _residuals(design @ coefficients + offset, status)
-    influence = np.linalg.solve((design.T * curvature) @ design, design.T * residuals)
+    influence = np.linalg.solve((design.T * curvature * resamples.weights) @ design, design.T * residuals)
     return coefficients[:, None] + resamples.sums(*influence)

@@ -10,6 +10,7 @@ from medcas_jax.metrics import risk
 from medcas_jax.metrics.bootstrap import Interval, Resamples, interval, resample
 from medcas_jax.metrics.censoring import Waits, scored_horizon
 from medcas_jax.metrics.groups import GROUP_METRICS, group_metrics
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.records.schema import Cohort, CohortRules
 
 CALL_SHARES = (0.05, 0.1, 0.2)
@@ -74,7 +75,8 @@ def risk_at(forecast: Forecast, time_days: float) -> np.ndarray | None:
 
 
 def resample_rows(cohort: Cohort, rows: np.ndarray, seed: int = 0, intervals: bool = True) -> Resamples:
-    return resample(cohort.stays["patient"].to_numpy()[rows], None if intervals else 0, seed)
+    patients = cohort.stays["patient"].to_numpy()[rows]
+    return resample(patients, None if intervals else 0, seed, stay_weights(cohort)[rows])
 
 
 def score(cohort: Cohort, forecast: Forecast, seed: int = 0, intervals: bool = True) -> Scores:

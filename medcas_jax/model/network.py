@@ -74,7 +74,7 @@ class BaseRates(NamedTuple):
         group_logits: (targets,) log odds that a next visit has each group.
         log_rates: (2, knots) log intensities of readmission and death at `hazard_knots`.
         mean_log_days: The mean of log(1 + days) over waits that ended in a readmission.
-        num_rows: How many discharges are learned from.
+        num_rows: How many discharges are learned from, each counted by its weight.
     """
 
     group_logits: Any

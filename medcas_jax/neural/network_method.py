@@ -19,6 +19,7 @@ from medcas_jax.encoding import Visits, Vocabulary
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
 from medcas_jax.method import Fitted, Params, Problem
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.model.network import BaseRates, Outputs, Sizes
 from medcas_jax.neural import base_rates, programs, waits
 from medcas_jax.records.schema import Cohort
@@ -43,8 +44,8 @@ class Training:
     """How a network is trained. What is `None` is set from the size of the data.
 
     Attributes:
-        annealed: AdamW with a cosine schedule, each discharge counting equally. If not, the paper's way:
-            Adam at a fixed rate with an L2 penalty, each patient counting equally (Eq. 13).
+        annealed: AdamW with a cosine schedule. If not, the paper's way: Adam at a fixed rate with an L2
+            penalty, and under the paper's protocol each patient counting equally (Eq. 13).
         epochs: Passes over the training patients.
         batch_patients: Patients in an average batch, or fewer.
         learning_rate: Adam's step size, or its peak.
@@ -93,21 +94,23 @@ class NetworkMethod:
         sizes = _sizes(problem.vocabulary, problem.cohort)
         network, training = self.network.build(sizes), self.training
         patients = len(np.unique(rows - visits.position[rows]))
-        epochs, batch_visits, decay = _scale(training, len(rows), patients)
+        weights = stay_weights(problem.cohort)
+        by_patient = sizes.horizon_days is None and not training.annealed
+        epochs, batch_visits, decay = _scale(training, math.ceil(weights[rows].sum()), patients)
         batches = batching.TrainingBatches(
             visits,
             rows,
             batch_visits=batch_visits,
             epochs=epochs,
             shards=jax.device_count(),
-            by_patient=not training.annealed,
+            weights=None if by_patient else weights,
             graph=self.edges,
         )
-        weights = np.full(len(visits.position), 0.0, np.float32)
-        weights[validation_rows] = 1 / len(validation_rows)
+        held_size, held_weights = weights[validation_rows].sum(), np.zeros(len(weights), np.float32)
+        held_weights[validation_rows] = weights[validation_rows] / held_size
         lots = batching.forecast_lots(visits, validation_rows, jax.device_count())
-        held = [devices.split(batching.build(visits, lot, weights), keep=True) for lot in lots]
-        base = base_rates.estimate(visits, rows, sizes)
+        held = [devices.split(batching.build(visits, lot, held_weights), keep=True) for lot in lots]
+        base = base_rates.estimate(visits, rows, weights[rows], sizes)
         seeds = np.random.SeedSequence(problem.seed).generate_state(2)
         decay *= training.decay_factor
         steps_in_all, rate, decay_rate = np.array(
@@ -141,7 +144,7 @@ class NetworkMethod:
         course = loop.Course(
             name=name,
             epochs=epochs,
-            tolerance=_CHANCE_NATS / len(validation_rows) if training.annealed else 0.0,
+            tolerance=_CHANCE_NATS / held_size if training.annealed else 0.0,
             lots=lambda epoch: batches.epoch(problem.seed, epoch),
             step=take_step,
             validate=lambda params: np.sum([validate(batch, params, constants) for batch in held], 0, float),
@@ -177,7 +180,7 @@ class NetworkMethod:
         internals: Sequence[str] = (),
         visits: Visits | None = None,
     ) -> Any:
-        """The network's `Outputs` for one or more distinct `rows`, as NumPy arrays in that order.
+        """The network's `Outputs` for `rows`, as NumPy arrays in that order.
 
         Args:
             params: What `fit` learned.
@@ -190,23 +193,23 @@ class NetworkMethod:
         visits = encoding.encode(cohort, vocabulary) if visits is None else visits
         program = programs.outputs(self.network.build(_sizes(vocabulary, cohort)), tuple(internals))
         constants = _on_devices(_Weights(params))
-        place = np.full(len(visits.position) + 1, -1)
-        place[rows] = np.arange(len(rows))
-        lots = batching.forecast_lots(visits, rows, jax.device_count())
+        # With no rows, the first stay is run to learn the outputs' shapes.
+        lots = batching.forecast_lots(visits, rows if len(rows) else np.array([0]), jax.device_count())
         results = (program(devices.split(batching.build(visits, lot)), *constants) for lot in lots)
         if len(lots) > 1:
             results = tqdm(
                 results, "Forecasting", len(lots), leave=False, unit="batch", disable=None, delay=2
             )
         gathered: Outputs | None = None
-        for lot, result in zip(lots, _one_ahead(results), strict=True):
-            places = place[batching.grid_stays(lot).ravel()]
+        for (own, cells), result in zip(
+            batching.locate(visits, lots, rows), _one_ahead(results), strict=True
+        ):
             if gathered is None:
                 gathered = jax.tree.map(
                     lambda part: np.empty((len(rows), *part.shape[1:]), part.dtype), result
                 )
             for whole, part in zip(jax.tree.leaves(gathered), jax.tree.leaves(result), strict=True):
-                whole[places[places >= 0]] = np.asarray(part)[places >= 0]
+                whole[own] = np.asarray(part)[cells]
         return gathered
 
 

@@ -99,6 +99,13 @@ def test_padding_and_neighbours_change_nothing(trained):
     assert_alike(run.forecast(cohort, forecast.rows[places], forecast.times_days), forecast, places)
 
 
+@pytest.mark.parametrize("places", [np.r_[3, 199:0:-1, 3, 0, 0], np.arange(0)], ids=["repeated", "none"])
+def test_rows_may_repeat_or_be_none(trained, places):
+    run, cohort, forecast = trained
+    places = places[places < len(forecast.rows)]
+    assert_alike(run.forecast(cohort, forecast.rows[places], forecast.times_days), forecast, places)
+
+
 def test_a_reloaded_run_forecasts_alike(trained, tmp_path):
     run, cohort, forecast = trained
     runs.write_run(run, tmp_path)

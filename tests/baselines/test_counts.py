@@ -60,14 +60,17 @@ def test_history_features_agree_with_a_running_sum(cohort):
     np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
 
-def test_weights_undo_censoring_that_grows_with_history():
+def test_weights_undo_censoring_that_grows_with_history(cohort):
     rng, size = np.random.default_rng(0), 40_000
     position = rng.choice([0, 4], size)
     back, death = rng.exponential(np.where(position, 100, 400)), rng.exponential(500, size)
     waits = np.stack([rng.exponential(np.where(position, 150, 900)), back, death])
     assert [*Outcome] == [Outcome.CENSORED, Outcome.READMITTED, Outcome.DIED]
     stays = pd.DataFrame({"position": position, "days": waits.min(axis=0), "outcome": waits.argmin(axis=0)})
-    happened, weights = counts._statuses(stays, np.array([180.0]))
+    stays["gap_days"] = 30.0
+    happened, weights = counts._statuses(
+        dataclasses.replace(cohort, stays=stays), np.arange(size), np.array([180.0])
+    )
     for own in (position == 0, position == 4):
         risk = np.average(happened.toarray()[own, 0], weights=weights[own, 0])
         assert risk == pytest.approx(np.mean(back[own] < np.minimum(death[own], 180)), abs=0.012)

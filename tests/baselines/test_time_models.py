@@ -7,10 +7,11 @@ from scipy import integrate, sparse, special
 from sklearn import linear_model
 
 from medcas_jax.baselines.point_processes import PointProcess
-from medcas_jax.baselines.regression import Ridge
+from medcas_jax.baselines.regression import Ridge, Sample
 from medcas_jax.errors import UserError
 from medcas_jax.method import Problem
 from medcas_jax.methods import get_method
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.schema import CohortRules, Outcome
 from tests.baselines.planted import START, plain
@@ -74,9 +75,9 @@ def test_hawkes_recovers_known_rates_under_censoring_and_death(hawkes_records):
 def test_poisson_equals_its_closed_form(hawkes_records):
     cohort, _, forecast = fitted(hawkes_records, self_exciting=False)
     stays = cohort.stays[cohort.stays["is_row"]]
-    ended = stays["outcome"][stays["days"] <= 365]
-    counts = np.array([np.sum(ended == cause) for cause in (Outcome.READMITTED, Outcome.DIED)])
-    rates = counts / stays["days"].clip(upper=365).sum()
+    weights, ended = stay_weights(cohort)[stays.index], stays["outcome"].where(stays["days"] <= 365)
+    counts = np.array([weights @ (ended == cause) for cause in (Outcome.READMITTED, Outcome.DIED)])
+    rates = counts / (weights @ stays["days"].clip(upper=365))
     risks = np.outer(rates / rates.sum(), -np.expm1(-rates.sum() * TIMES_DAYS))
     np.testing.assert_allclose([forecast.readmitted[0], forecast.died[-1]], risks, rtol=1e-6)
     np.testing.assert_allclose(
@@ -115,8 +116,11 @@ def test_ridge_on_sparse_and_dense_blocks_matches_scikit_learn():
     codes, embeddings = (rng.random((300, 20)) < 0.2).astype(np.float32), rng.normal(3, 5, (300, 4))
     log_days = codes[:, 0] + 0.2 * embeddings[:, 1] + rng.normal(size=300)
     blocks = [sparse.csr_array(codes), embeddings.astype(np.float32)]
-    table = np.hstack([codes, embeddings / embeddings.std(axis=0)])
-    actual = Ridge(20.0).predict(Ridge(20.0).fit(blocks, log_days, [], log_days), blocks)
+    weights = rng.random(300)
+    deviations = np.diag(np.cov(embeddings.T, ddof=0, aweights=weights)) ** 0.5
+    table = np.hstack([codes, embeddings / deviations])
+    sample = Sample(blocks, log_days, weights)
+    actual = Ridge(20.0).predict(Ridge(20.0).fit(sample, sample), blocks)
     np.testing.assert_allclose(
-        actual, linear_model.Ridge(20.0).fit(table, log_days).predict(table), atol=1e-3
+        actual, linear_model.Ridge(20.0).fit(table, log_days, weights).predict(table), atol=1e-3
     )

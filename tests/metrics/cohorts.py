@@ -25,7 +25,7 @@ def cohort_of(patient, groups, names, rules=None, **columns):
             "position": index - np.searchsorted(patient, patient),
             "admit_time": admitted,
             "discharge_time": admitted,
-            "gap_days": 0.0,
+            "gap_days": 10.0,
             "length_days": 0.0,
             "is_row": True,
             "outcome": np.where(has_next, Outcome.READMITTED, Outcome.CENSORED),

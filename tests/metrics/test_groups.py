@@ -28,6 +28,7 @@ def following(cohort):
 
 def test_metrics_agree_with_plain_loops_and_scikit_learn(monkeypatch):
     monkeypatch.setattr(groups, "_CHUNK_CELLS", 1000)
+    monkeypatch.setattr("medcas_jax.metrics.weights._FULL_STAYS", 100)
     cohort, forecast = random_cohort(150)
     found, dense = score(cohort, forecast, intervals=False).estimates, cohort.groups.toarray()
     rows, truth = following(cohort)

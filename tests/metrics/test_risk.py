@@ -36,7 +36,7 @@ def test_aalen_johansen_agrees_with_lifelines():
     times = np.array([30, 180, 300])
     for cause in (BACK, DIED):
         fit = lifelines.AalenJohansenFitter(calculate_variance=False).fit(
-            *waits, event_of_interest=int(cause)
+            waits.days, waits.outcome, event_of_interest=int(cause)
         )
         expected = [fit.cumulative_density_.iloc[:, 0].asof(time) for time in times]
         np.testing.assert_allclose(waits.aalen_johansen(times, cause), expected)
@@ -138,6 +138,6 @@ def test_capture_is_the_mean_over_the_ways_to_break_ties(seed, decimals, size):
     risk, status = generator.random(size).round(decimals), Status(np.arange(size) % 3 == 0, np.ones(size))
     places = np.clip(0.1 * size - np.arange(size), 0, 1)
     chance = np.array([places[np.sort(risk)[::-1] == value].mean() for value in risk])
-    np.testing.assert_allclose(called(risk, 0.1), chance, atol=1e-12)
+    np.testing.assert_allclose(called(risk, 0.1, np.ones(len(risk))), chance, atol=1e-12)
     found = capture(risk, status, resample(np.arange(size), 0), [0.1])
     assert found[0, 0] == pytest.approx(chance[status.readmitted].mean())

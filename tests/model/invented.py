@@ -32,7 +32,7 @@ def random_visits(lengths, seed=0):
 
 def random_model(config, sizes, visits, scale=0.4):
     network, rows = config.build(sizes), np.flatnonzero(visits.has_wait)
-    base = base_rates.estimate(visits, rows, sizes)
+    base = base_rates.estimate(visits, rows, np.ones(len(rows)), sizes)
     batch = batching.build(visits, batching.forecast_lots(visits, rows[:1])[0])
     shapes = jax.eval_shape(network.init, jax.random.key(0), batch, base)["params"]
     rng = np.random.default_rng(1)

@@ -19,7 +19,13 @@ def test_an_epoch_holds_every_visit_and_code_once_in_three_shapes_at_most(length
     visits = random_visits(lengths)
     rows = np.flatnonzero(visits.has_wait)
     batches = batching.TrainingBatches(
-        visits, rows, batch_visits=size, epochs=epochs, shards=shards, graph="own"
+        visits,
+        rows,
+        batch_visits=size,
+        epochs=epochs,
+        shards=shards,
+        weights=1 / (1 + visits.position),
+        graph="own",
     )
     lots = batches.epoch(0, 1)
     built = [batches.build(lot) for lot in lots]

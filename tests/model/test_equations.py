@@ -69,7 +69,7 @@ def by_the_equations(w, config, base, negatives):
 def compiled(config):
     network, params, base = random_model(config, Sizes(CODES, GROUPS, GROUPS, None), VISITS)
     rows = np.flatnonzero(VISITS.has_wait)
-    batches = batching.TrainingBatches(VISITS, rows, batch_visits=400, epochs=1, by_patient=True, graph="own")
+    batches = batching.TrainingBatches(VISITS, rows, batch_visits=400, epochs=1, graph="own")
     (lot,) = batches.epoch(0, 0)
     batch = jax.device_put(batches.build(lot))
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from medcas_jax import files
+from medcas_jax.metrics.epochs import describe_kept
+from medcas_jax.metrics.weights import WEIGHTS_NOTE
 from medcas_jax.report import charts
 from medcas_jax.report.page import Block, Cell, Chart, Paragraph, Section, Table
 from medcas_jax.report.run.findings import Findings, RunInfo
@@ -21,10 +23,8 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|validation)(?![a-z])")
 
 def training_section(info: RunInfo) -> Section:
     text = f"Training ran for {info.epochs:,} epochs and {info.steps:,} steps."
-    if info.best_epoch == 0:
-        text += " No epoch beat the starting weights on validation patients, so those were kept."
-    elif info.best_epoch is not None:
-        text += f" Epoch {info.best_epoch} was best on validation patients, and was kept."
+    if info.best_epoch is not None:
+        text += f" {describe_kept(info.best_epoch, info.curves)}"
     by_quantity: dict[str, list[charts.Series]] = {}
     for name, values in info.curves.items():
         curve = np.array(values, float)
@@ -65,6 +65,7 @@ def settings_section(findings: Findings) -> Section:
     ]
     rows += [
         ["Evaluation"],
+        ["Weights", "Every visit counts equally." if cohort.rules.protocol == "paper" else WEIGHTS_NOTE],
         [
             "Intervals",
             f"95%, by percentiles of {findings.resamples.counts.shape[1] - 1:,} resamples of patients",
