@@ -166,7 +166,7 @@ def assess(
     )
     if recalibrate:
         for days in (days for days in HEADLINE_DAYS if days <= horizon_days):
-            old, new = (np.mean(np.asarray(risk_at(forecast, days))) for forecast in (before, after))
+            old, new = (waits.mean(np.asarray(risk_at(forecast, days))) for forecast in (before, after))
             notes.append(f"Recalibration moved the mean {days:g}-day risk from {old:.1%} to {new:.1%}.")
         run = _recalibrated(run, sample, recalibration.fit(raw, waits), origin or {})
     return Assessment(run, sample, {**forecasts, run.name: after}, notes)
@@ -180,7 +180,7 @@ def drift(assessment: Assessment) -> list[str]:
         if (risks := risk_at(forecast, days)) is not None and waits.status_at(days).weights.any():
             observed = waits.aalen_johansen(np.array([days]))[0]
             sentences.append(
-                f"Calibration at {days:g} days: {risks.mean():.1%} expected, {observed:.1%} observed."
+                f"Calibration at {days:g} days: {waits.mean(risks):.1%} expected, {observed:.1%} observed."
             )
     return sentences
 

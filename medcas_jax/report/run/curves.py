@@ -8,7 +8,7 @@ import numpy as np
 
 from medcas_jax.metrics.bootstrap import Resamples, interval
 from medcas_jax.metrics.censoring import Status, Waits
-from medcas_jax.metrics.risk import net_benefit
+from medcas_jax.metrics.risk import net_benefit, quantiles
 from medcas_jax.report import charts
 from medcas_jax.report.page import Chart
 from medcas_jax.report.small_counts import pooled_cuts
@@ -66,7 +66,8 @@ def decision_chart(samples: Mapping[str, Sample], caption: str, *, same_rows: bo
         same_rows: Whether the samples differ only in their risks, so that one line shows calling everyone.
     """
     observed = max(
-        np.average(sample.status.readmitted, weights=sample.status.weights) for sample in samples.values()
+        np.average(sample.status.readmitted, weights=sample.status.weights * sample.resamples.weights)
+        for sample in samples.values()
     )
     # Thresholds up to four times the odds of the overall risk.
     thresholds = np.linspace(0, min(0.9, 4 * observed / (1 + 3 * observed)), 25)
@@ -92,14 +93,15 @@ def decision_chart(samples: Mapping[str, Sample], caption: str, *, same_rows: bo
 
 
 def _calibration_series(label: str, sample: Sample, time_days: float) -> charts.Series:
-    bands = int(np.clip(sample.status.readmitted.sum() // _CASES_A_BAND, 3, _MOST_BANDS))
-    bins = np.searchsorted(np.quantile(sample.risk, np.arange(1, bands) / bands), sample.risk)
+    weights = sample.resamples.weights
+    bands = int(np.clip(weights @ sample.status.readmitted // _CASES_A_BAND, 3, _MOST_BANDS))
+    bins = np.searchsorted(quantiles(sample.risk, np.arange(1, bands) / bands, weights), sample.risk)
     cuts = safe_cuts(bins, bands, sample.status.readmitted)
     points = []
     for start, end in itertools.pairwise(cuts):
         band = (bins >= start) & (bins < end)
         observed = sample.resamples.subset(band).mean(*sample.waits.subset(band).status_at(time_days))
-        points.append((sample.risk[band].mean(), *interval(observed)))
+        points.append((np.average(sample.risk[band], weights=weights[band]), *interval(observed)))
     forecast, estimate, low, high = np.reshape(points, (-1, 4)).T
     return charts.Series(label, forecast, estimate, low, high, markers=True)
 

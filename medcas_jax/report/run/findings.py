@@ -123,7 +123,7 @@ class Findings:
     @functools.cached_property
     def _hidden_in_table_one(self) -> set[float]:
         """The times whose readmissions Table 1 hides, to cover a small count of another outcome."""
-        horizon, (days, outcome) = self.cohort.rules.horizon_days, self.waits
+        horizon, (days, outcome, _) = self.cohort.rules.horizon_days, self.waits
         times = (min(HEADLINE_DAYS[0], horizon), horizon)
         ends = [
             *map(self.waits.readmitted_by, times),

@@ -130,7 +130,8 @@ def is_capture_open(findings: Findings, method: str, time_days: float) -> dict[f
     if time_days not in findings.open_times:
         return dict.fromkeys(CALL_SHARES, False)
     risk = findings.risks(time_days)[method]
-    lists_missed = np.sum([called(risk, share) == 0 for share in CALL_SHARES], axis=0)
+    weights = findings.resamples.weights
+    lists_missed = np.sum([called(risk, share, weights) == 0 for share in CALL_SHARES], axis=0)
     cuts = safe_cuts(lists_missed, len(CALL_SHARES) + 1, findings.statuses[time_days].readmitted)
     return {share: edge in cuts for edge, share in enumerate(CALL_SHARES, 1)}
 

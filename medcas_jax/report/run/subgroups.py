@@ -138,7 +138,8 @@ def _rows(
     findings: Findings, groups: list[_Group], samples: dict[str, Sample], time_days: float
 ) -> Iterator[list[Cell]]:
     model_risk, *references = findings.risks(time_days).values()
-    on_list, readmitted = called(model_risk, _CALL_SHARE), findings.statuses[time_days].readmitted
+    on_list = called(model_risk, _CALL_SHARE, findings.resamples.weights)
+    readmitted = findings.statuses[time_days].readmitted
     reach = np.array(
         [[(part * readmitted)[group.members].sum() for part in (on_list, 1 - on_list)] for group in groups]
     )
