@@ -10,6 +10,7 @@ from medcas_jax.evaluation import RunInfo, score, write_evaluation
 from medcas_jax.metrics.bootstrap import resample
 from medcas_jax.metrics.censoring import Status
 from medcas_jax.metrics.scores import resample_rows
+from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.records.schema import CohortRules, Outcome
 from medcas_jax.report import charts
 from medcas_jax.report.cohort import table_one_section
@@ -253,7 +254,8 @@ def test_a_group_with_few_readmissions_is_hidden_with_the_next_smallest():
     cohort = with_readmissions(with_columns(cohort, insurance=payer), dict.fromkeys(back, 5))
     rows = {row[0]: row[1:] for row in first_table(subgroup_section(findings_of(cohort, model))).rows}
     assert set(rows["Small †"][1:]) == set(rows["Middle"][1:]) == {"hidden"}
-    assert rows["Large"][2].startswith(f"{60 / (len(model.rows) - 350):.1%}")
+    weights = stay_weights(cohort)
+    assert rows["Large"][2].startswith(f"{weights[:60].sum() / weights[:-350].sum():.1%}")
 
 
 def test_forecasts_of_other_rows_are_refused(tmp_path):
