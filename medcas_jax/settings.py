@@ -6,7 +6,6 @@ A field may be a `bool`, `str`, `Literal`, number, `tuple[X, ...]` or dataclass,
 
 import dataclasses
 import math
-import numbers
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -94,7 +93,7 @@ def _as_any_of(name: str, value: Any, kinds: tuple) -> Any:
 
 def _as_number(value: Any, kind: type, within: Range) -> Any:
     words = f"a {'whole ' * (kind is int)}number {within.words}".strip()
-    _require(isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf, words)
+    _require(isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf, words)
     _require(within.low <= value <= within.high and (kind is float or value == int(value)), words)
     return int(value) if kind is int else value
 

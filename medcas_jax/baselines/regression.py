@@ -94,6 +94,8 @@ class Trees:
     def predict(self, params: Params, blocks: list) -> np.ndarray:
         import xgboost
 
+        if not blocks[0].shape[0]:  # XGBoost would warn.
+            return np.zeros(0)
         booster = xgboost.Booster(model_file=bytearray(params["booster"]))
         return booster.predict(xgboost.DMatrix(_joined(blocks)))
 

@@ -139,7 +139,7 @@ class Resamples:
 
 
 def resample(
-    patients: ArrayLike, num_resamples: int | None = None, seed: int = 0, weights: ArrayLike = 1.0
+    patients: ArrayLike, num_resamples: int | None = None, seed: int = 0, weights: np.ndarray | float = 1.0
 ) -> Resamples:
     """Draws patients with replacement.
 

@@ -1,6 +1,6 @@
 """From hazards to risks and mean waits, in days."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -43,10 +43,13 @@ def summarise(
     inputs = (hazard, start, np.broadcast_to(times, (count, times.shape[-1])))
     size = jax.device_count() * (_FEW if count <= _FEW else _MANY)
     program = programs.summarise_waits(horizon_days is not None)
-    parts = []
-    for first in range(0, count, size):
-        chosen = np.minimum(np.arange(first, first + size), count - 1)
-        parts.append(program(devices.split(jax.tree.map(lambda array: array[chosen], inputs))))  # noqa: B023
+
+    def piece(first: int) -> Any:
+        return jax.tree.map(
+            lambda array: np.resize(array[first : first + size], (size, *array.shape[1:])), inputs
+        )
+
+    parts = [program(devices.split(piece(first))) for first in range(0, max(count, 1), size)]
     risks, mean_days, mean_log_days = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
     if horizon_days is None:
         return WaitForecast(None, None, mean_days, mean_log_days)
