@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from medcas_jax import evaluation, files, methods, output, runs
+from medcas_jax import evaluation, files, methods, output, runs, runtime
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
 from medcas_jax.prediction import assessment, reading, table
@@ -176,6 +176,7 @@ def fit(
         **options: How to read the data, and its `rules`: `CohortRules(protocol="paper")` is the published
             model and protocol.
     """
+    runtime.refuse_after_fork()
     if isinstance(data, Cohort) and options:
         raise UserError(f"{next(iter(options))} cannot change a Cohort. Give it to load_cohort.")
     seed = checked("seed", seed, Seed)

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 
 from absl import flags
@@ -33,13 +34,14 @@ def run(
     arguments = list(sys.argv[1:] if argv is None else argv)
     values = flags.FlagValues()
     define_flags(values)
-    if {"--help", "-h"} & set(arguments):
-        print(f"{doc}\nFlags:\n{_help(values)}")
-        return 0
     try:
+        if {"--help", "-h"} & set(arguments):
+            print(f"{doc}\nFlags:\n{_help(values)}")
+            return 0
         _, *stray = values(["command", *arguments])
         if stray:
             raise UserError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value; see --help.")
+        _require_homes(values)
         with _messages_to_stderr(), _sigterm_as_interrupt():
             work(values)
     except flags.Error as error:
@@ -60,6 +62,17 @@ def define_output_flags(values: flags.FlagValues, what: str) -> None:
     """Defines `--out` and `--overwrite` for a command that fills a folder with `what`."""
     flags.DEFINE_string("out", None, f"Folder for {what}. Default: a new one in runs/.", flag_values=values)
     flags.DEFINE_bool("overwrite", False, "Replace an earlier result in --out.", flag_values=values)
+
+
+def _require_homes(values: flags.FlagValues) -> None:
+    for name, value in values.flag_values_dict().items():
+        try:
+            if isinstance(value, str) and value.startswith("~") and name not in ("patient", "why"):
+                Path(value).expanduser()
+        except RuntimeError as error:
+            raise UserError(
+                f"--{name} starts with ~, but there is no such home folder. Give the full path."
+            ) from error
 
 
 def _help(values: flags.FlagValues) -> str:

@@ -41,6 +41,15 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             Path(temporary).unlink(missing_ok=True)
 
 
+def require_room(folder: Path, size: int) -> None:
+    """Raises `OSError` unless `size` bytes fit in a folder. Only writing them shows a quota."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(size))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from error
+
+
 def sync(path: Path) -> None:
     """Waits until a file's content, or a folder's list of names, is on disk."""
     descriptor = os.open(path, os.O_RDONLY)

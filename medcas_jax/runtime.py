@@ -1,14 +1,22 @@
-"""Process-wide settings that make a command fast. Commands call this; importing medcas changes nothing."""
+"""What holds for a whole process: memory, compiled programs and forks. Importing medcas changes nothing."""
 
+import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import platform
+import re
+import warnings
 from pathlib import Path
+from typing import Any
+
+from medcas_jax.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MADV_HUGEPAGE = 14
 _HEAP_BYTES = 1 << 29
+_CACHE_FAULT = r"Error (reading|writing) persistent compilation cache entry for '(?P<program>[^']+)'"
 
 
 def keep_freed_memory() -> None:
@@ -30,10 +38,45 @@ def cache_compilations() -> None:
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "medcas", "jax")
         try:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "medcas", "jax")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError:
-            return  # A read-only home costs time, not results.
+        except (OSError, RuntimeError):
+            return  # A home that is read-only or absent costs time, not results.
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _drop_damaged_programs(Path(jax.config.values["jax_compilation_cache_dir"]))
+
+
+def refuse_after_fork() -> None:
+    """Call before any work that uses a library's threads, which a forked process would wait for for ever.
+
+    Raises:
+        UserError: If this process was forked from one that had begun such work.
+    """
+    if _first_process() != os.getpid():
+        raise UserError(
+            "This process was forked from one that had used medcas, and would hang. Start workers with "
+            'multiprocessing.get_context("spawn"), and load the model in each.'
+        )
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def _drop_damaged_programs(folder: Path) -> None:
+    """JAX warns of an entry that it cannot read or write, and leaves it. Once removed, it is written anew."""
+    show = warnings.showwarning
+
+    def drop_or_show(message: Warning | str, *details: Any, **named: Any) -> None:
+        if fault := re.match(_CACHE_FAULT, str(message)):
+            for path in folder.glob(f"{fault['program']}-*-cache"):
+                with contextlib.suppress(OSError):
+                    path.unlink()
+        else:
+            show(message, *details, **named)
+
+    warnings.filterwarnings("always", _CACHE_FAULT)
+    warnings.showwarning = drop_or_show

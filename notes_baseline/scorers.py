@@ -55,7 +55,7 @@ class Trees(Scorer):
     def effects(self, features: sparse.csr_array, typical: np.ndarray) -> np.ndarray:
         import xgboost
 
-        shap = self.booster.predict(xgboost.DMatrix(features[:, self.columns]), pred_contribs=True)
+        shap = self.booster.predict(xgboost.DMatrix(features[:, self.columns], nthread=1), pred_contribs=True)
         shap[:, -1] = 0  # The last column is the bias; it now stands for the columns that no tree reads.
         position = np.full(features.shape[1], -1)
         position[self.columns] = np.arange(len(self.columns))
@@ -68,7 +68,9 @@ class Trees(Scorer):
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         import xgboost
 
-        return cls(xgboost.Booster(model_file=bytearray(arrays["booster"].tobytes())), arrays["columns"])
+        booster = xgboost.Booster({"nthread": 1})  # A forked process would wait for more threads for ever.
+        booster.load_model(bytearray(arrays["booster"].tobytes()))
+        return cls(booster, arrays["columns"])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

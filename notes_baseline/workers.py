@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
@@ -46,8 +47,8 @@ class Workers:
         if not calls:
             return results
         progress = tqdm(desc=title, total=len(tasks), initial=len(results), disable=None, leave=False)
-        with progress, threadpool_limits(1), self._backend():
-            for name, result in _dispatch(calls):
+        with progress, threadpool_limits(1), self._backend(), _dispatch(calls) as finished:
+            for name, result in finished:
                 if paths:
                     write_arrays(paths[name], result)
                 results[name] = result
@@ -62,11 +63,11 @@ class Workers:
             return
         with self._backend():
             calls = [joblib.delayed(callable)(function)] * joblib.effective_n_jobs(None)
-            started = _dispatch(calls)
-            try:
-                yield
-            finally:
-                list(started)
+            with _dispatch(calls) as started:
+                try:
+                    yield
+                finally:
+                    list(started)
 
     def remembered(self, name: str, task: Task) -> Arrays:
         """Runs one task in this process, unless its result is kept."""
@@ -98,9 +99,15 @@ class Workers:
             yield
 
 
-def _dispatch(calls: list[Any]) -> Iterator[Any]:
+@contextlib.contextmanager
+def _dispatch(calls: list[Any]) -> Iterator[Iterator[Any]]:
     # No memory maps: they would put patients' word counts in a temporary folder.
-    return joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls)
+    results = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls)
+    try:
+        yield results
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # After an error, joblib warns of the tasks left over.
+            results.close()
 
 
 def _perform(name: str, task: Task) -> tuple[str, Arrays]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from medcas_jax import runtime
 from medcas_jax.errors import UserError
 from medcas_jax.records import dates
 from medcas_jax.records.loading import last_moment, load_cohort
@@ -58,6 +59,7 @@ def read_cohort(run: Run, data: Any = None, **options: Any) -> Cohort:
     Raises:
         UserError: If the records cannot be read, or are a `Cohort` that was made in another way.
     """
+    runtime.refuse_after_fork()
     if not isinstance(data, Cohort):
         saved: dict[str, Any] = {"rules": run.rules, "custom_groups": run.custom_groups}
         if data is not None and options.get("dataset") in (None, "csv"):

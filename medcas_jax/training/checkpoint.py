@@ -13,10 +13,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from medcas_jax import files
+from medcas_jax import files, runtime
 from medcas_jax.errors import UserError
 
 _INDEX = "index.json"
+_METADATA_BYTES = 1 << 18
 
 
 def save(folder: Path, arrays: Mapping[str, np.ndarray], notes: Any = None) -> None:
@@ -30,6 +31,8 @@ def save(folder: Path, arrays: Mapping[str, np.ndarray], notes: Any = None) -> N
     names, target = sorted(arrays), folder.resolve() / str(number)
     # Orbax takes no empty arrays, and reads meaning into the characters of a name.
     stored = {str(index): np.asarray(arrays[name]) for index, name in enumerate(names) if arrays[name].size}
+    # When one of orbax's writes fails, the others print tracebacks from their threads.
+    files.require_room(folder, _METADATA_BYTES + sum(array.nbytes for array in stored.values()))
     try:
         with _checkpointer() as checkpointer:
             checkpointer.save(target, stored, force=True)
@@ -88,6 +91,7 @@ def _checkpointer() -> Iterator[Any]:
     """A checkpointer for this process alone, without orbax's chatter."""
     import orbax.checkpoint as ocp  # Slow to import, and not needed until there is something to save.
 
+    runtime.refuse_after_fork()
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(
         primary_host=process, active_processes={process}, barrier_sync_key_prefix=f"process{process}"

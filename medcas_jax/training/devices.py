@@ -12,6 +12,7 @@ from flax import serialization
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from medcas_jax import runtime
 from medcas_jax.errors import UserError
 
 _AXIS = "patients"
@@ -130,6 +131,7 @@ def from_first_process(function: Callable[[], Any]) -> Any:
 
 
 def _put(tree: Any, sharding: NamedSharding) -> Any:
+    runtime.refuse_after_fork()
     if jax.process_count() == 1:
         return jax.device_put(tree, sharding)
 
