@@ -6,12 +6,12 @@
 
 Data is a DataFrame in the plain format, a path or a `Cohort`. Further keywords say how to read it, as for
 `load_cohort`: `dataset`, `columns`, `patients`, `code_system`, `followup_end` and so on. A mistake raises
-`UserError`.
+`UserError`, and so does data whose inputs are not as in training, unless `allow_changes` names them.
 """
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,6 +21,7 @@ import pandas as pd
 from medcas_jax import evaluation, files, methods, output, runs, runtime
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
+from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.prediction import assessment, reading, table
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.locations import input_paths, lasting_options
@@ -84,9 +85,30 @@ class Model:
             raise UserError(f"This run of {self.run.name} gives no risks, so it cannot count readmissions.")
         return weeks
 
-    def forecast(self, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray) -> Forecast:
+    def forecast(
+        self,
+        cohort: Cohort,
+        rows: np.ndarray,
+        times_days: np.ndarray,
+        *,
+        allow_changes: str | Sequence[str] = (),
+    ) -> Forecast:
         """Forecasts as arrays, from `rows` of `cohort.stays` and at any days up to the horizon."""
-        return self.run.forecast(reading.read_cohort(self.run, cohort), rows, times_days)
+        cohort, horizon_days = (
+            reading.read_cohort(self.run, cohort, allow_changes),
+            self.run.rules.horizon_days,
+        )
+        rows, times_days, size = np.asarray(rows), np.asarray(times_days, float), len(cohort.stays)
+        if (
+            rows.ndim != 1
+            or not len(rows)
+            or rows.dtype.kind not in "iu"
+            or not 0 <= rows.min() <= rows.max() < size
+        ):
+            raise UserError(f"rows must list one or more positions in cohort.stays, from 0 to {size - 1}.")
+        if times_days.ndim != 1 or not np.all((times_days >= 0) & (times_days <= horizon_days)):
+            raise UserError(f"times_days must list days from 0 to the model's horizon of {horizon_days:g}.")
+        return self.run.forecast(cohort, rows.astype(int), times_days)
 
     def evaluate(
         self, data: Data | None = None, *, same_ids: bool | None = None, **options: Any
@@ -103,9 +125,10 @@ class Model:
             A row a metric: the `estimate`, and `low` and `high` of its 95% interval.
         """
         found = assessment.assess(self.run, self._sample(data, same_ids, options))
-        for note in found.notes:
+        cohort = found.sample.cohort
+        for note in (*found.notes, *odd_cells(self.run.inputs, cohort)):
             _log.warning(note)
-        intervals = evaluation.score(found.sample.cohort, found.forecasts[self.run.name]).intervals
+        intervals = evaluation.score(cohort, found.forecasts[self.run.name]).intervals
         return pd.DataFrame(list(intervals.values()), pd.Index(intervals, name="metric"))
 
     def recalibrate(self, data: Data, *, same_ids: bool | None = None, **options: Any) -> "Model":
@@ -127,9 +150,11 @@ class Model:
         return out.folder
 
     def _sample(self, data: Data | None, same_ids: bool | None, options: dict[str, Any]) -> assessment.Sample:
-        data = self._cohort if data is None else data
-        if data is None:
+        if data is None and self._cohort is None:
             return assessment.own_sample(self.run, **options)
+        if data is None and self._cohort is not None and options.keys() <= {"allow_changes"}:
+            return assessment.sample_of(self.run, self._cohort, same_ids)
+        data = self._cohort if data is None else data
         return assessment.sample_of(self.run, reading.read_cohort(self.run, data, **options), same_ids)
 
     def _predict(
@@ -144,10 +169,7 @@ class Model:
         records = reading.read_records(self.run, data, as_of, **options)
         choice = reading.choose(records, all_visits)
         prediction = table.predict(self.run, records, choice, top, reasons)
-        gaps = [
-            *reading.unseen_codes(self.run, records.cohort),
-            *reading.absent_inputs(self.run, records.cohort),
-        ]
+        gaps = reading.input_notes(self.run, records.cohort)
         for sentence in gaps:
             _log.warning(sentence)
         prediction.table.attrs["notes"] = [*choice.notes, *gaps, *prediction.notes]

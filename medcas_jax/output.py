@@ -18,7 +18,7 @@ from medcas_jax.ownership import JOB
 
 # What results are made of, so that a file in their way is found before the work starts.
 SCORES = ("metrics.json", "report.html", "flow.csv")
-RUN = ("run.json", "model", "split.csv", "stays.npy")
+RUN = ("run.json", "model", "split.csv", "stays.npy", "source.json")
 NOTES_RUN = ("model.json", "model.npz", "split.csv")
 
 _UNFINISHED, _RESULTS, _SCRATCH = ".unfinished", "results", "scratch"

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,22 +11,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medcas_jax import curves, files, output, recalibration
+from medcas_jax import curves, files, format_1, output, recalibration
 from medcas_jax.baselines.reference import REFERENCES
-from medcas_jax.encoding import Vocabulary
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
+from medcas_jax.inputs.columns import Input
+from medcas_jax.inputs.giveaways import giveaways
+from medcas_jax.inputs.shared_text import shareable_custom_groups
+from medcas_jax.inputs.stays import odd_cells
+from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.method import Method, Params, Problem, configure
-from medcas_jax.methods import ReferenceMethod, get_method
+from medcas_jax.methods import CountsMethod, ReferenceMethod, get_method
 from medcas_jax.records.overlap import stay_digests
 from medcas_jax.records.schema import Cohort, CohortRules
-from medcas_jax.records.splits import split_table
+from medcas_jax.records.splits import Split, split_table
 from medcas_jax.training import checkpoint
 from medcas_jax.training.loop import History
 
-FORMAT_VERSION = 1
-_DESCRIPTION, _WEIGHTS, _SPLIT = "run.json", "model", "split.csv"
-_STAYS = "stays.npy"
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+RECALIBRATION = "recalibration"
+"""The `split` of the patients that a run was recalibrated on."""
+
+_DESCRIPTION, _WEIGHTS = "run.json", "model"
+_SPLIT, _STAYS, _SOURCE = "split.csv", "stays.npy", "source.json"  # A run is shared without these.
+_PRIVATE_ORIGIN = ("source", "options")
+_UNNAMED_SOURCE = "records that are not named"
 _OWN, _CORRECTION = "model", "correction"
 
 
@@ -40,11 +52,12 @@ class Run:
         references: What the simple forecasts that stand beside it learned, by name.
         vocabulary: The codes, groups and inputs that it knows.
         rules: The cohort rules that it was trained under. Other data is read under them too.
-        custom_groups: The user's own grouping of codes.
+        custom_groups: The user's own grouping of codes, as far as it is nobody's own text.
         history: How training went.
         seed: Of the split and the training.
         origin: Of the training data: its `fingerprint`, `source`, whether it is `simulated`, and where known
-            the `options` that loaded it and the `split_date`.
+            the `options` that loaded it and the `split_date`. If `earlier_rules`, the fingerprint is of
+            cohort rules that have since changed.
         split: `patient_id` and `split`. A run that is shared without `split.csv` has none.
         stays: The `stay_digests` of the data that it learned from, to know that data in another extract.
         correction: What recalibrates its risks for another site, if anything.
@@ -64,6 +77,12 @@ class Run:
     stays: np.ndarray | None = None
     correction: recalibration.Correction | None = None
 
+    @property
+    def inputs(self) -> list[Input]:
+        """What it reads beside codes and gaps. Under the paper's protocol, only count baselines read any."""
+        reads_any = self.rules.protocol != "paper" or isinstance(self.method, CountsMethod)
+        return self.vocabulary.inputs if reads_any else []
+
     def forecast(self, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray) -> Forecast:
         """Forecasts from the stays in `rows` of a cohort that was loaded under this run's rules."""
         if self.correction is None:
@@ -73,7 +92,7 @@ class Run:
         return curves.Curves(recalibration.apply(self.correction, forecast)).read(times_days)
 
     def unseen_codes(self, cohort: Cohort, stays: np.ndarray | slice = slice(None)) -> tuple[int, int]:
-        """How many distinct codes of these stays the model never saw, and how often they occur."""
+        """How many distinct codes of these stays the model does not know, and how often they occur."""
         codes = cohort.codes[stays].indices
         codes = codes[self.vocabulary.code_ids(cohort)[codes] < 0]
         return len(np.unique(codes)), len(codes)
@@ -90,6 +109,11 @@ def fit_run(
 ) -> Run:
     """Trains a method on the patients that `split` does not hold out."""
     problem = Problem.of(cohort, split, seed)
+    for sentence in (
+        *giveaways(problem.vocabulary.inputs, cohort),
+        *odd_cells(problem.vocabulary.inputs, cohort),
+    ):
+        _log.warning(sentence)
     params, history = method.fit(problem, scratch, name)
     known = {"fingerprint": cohort.fingerprint, "source": cohort.source, "simulated": cohort.simulated}
     return Run(
@@ -99,7 +123,7 @@ def fit_run(
         references={kind: ReferenceMethod(kind).fit(problem).params for kind in REFERENCES},
         vocabulary=problem.vocabulary,
         rules=cohort.rules,
-        custom_groups=cohort.custom_groups,
+        custom_groups=shareable_custom_groups(cohort),
         history=history,
         seed=seed,
         origin={**known, **(origin or {})},
@@ -119,12 +143,14 @@ def write_run(run: Run, folder: Path) -> None:
     if run.stays is not None:
         with files.atomic_write(folder / _STAYS) as file:
             np.save(file, run.stays)
+    files.write_json(folder / _SOURCE, run.origin)
     description = {
         "format_version": FORMAT_VERSION,
         "model": run.name,
         "settings": dataclasses.asdict(run.method),
         "seed": run.seed,
-        "origin": run.origin,
+        "origin": _public(run.origin),
+        "split_digest": None if run.split is None else _split_digest(run.split),
         **{name: dataclasses.asdict(getattr(run, name)) for name in ("rules", "history", "vocabulary")},
         "custom_groups": run.custom_groups,
     }
@@ -155,22 +181,25 @@ def load_run(folder: str | Path) -> Run:
         arrays, meaning = checkpoint.load(folder / _WEIGHTS, "Restore the run, or train it again.")
         if meaning != _meaning(saved):
             raise ValueError(f"{_DESCRIPTION} does not belong to these weights")
+        if saved["format_version"] == 1:
+            saved, arrays = format_1.migrate(saved, arrays)
         for key, value in arrays.items():
             owner, _, name = key.partition("/")
             owners.setdefault(owner, {})[name] = value
+        split = _read_split(folder / _SPLIT, saved["split_digest"], _CORRECTION in owners)
         return Run(
             name=saved["model"],
             method=method,
             params=owners.pop(_OWN),
             correction=owners.pop(_CORRECTION, None),
             references=owners,
-            vocabulary=Vocabulary(**saved["vocabulary"]),
+            vocabulary=Vocabulary.restore(saved["vocabulary"]),
             rules=rules,
             custom_groups={code: (group, label) for code, (group, label) in saved["custom_groups"].items()},
             history=History(**saved["history"]),
             seed=saved["seed"],
-            origin=saved["origin"],
-            split=_read_split(folder / _SPLIT),
+            origin=_read_origin(folder / _SOURCE, saved["origin"]),
+            split=split,
             stays=np.load(folder / _STAYS) if (folder / _STAYS).exists() else None,
         )
     except UserError:
@@ -188,8 +217,31 @@ def _meaning(description: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def _read_split(path: Path) -> pd.DataFrame | None:
+def _public(origin: Mapping[str, Any]) -> dict[str, Any]:
+    """The origin without paths and names of files, which may hold a person's name."""
+    kept = {name: value for name, value in origin.items() if name not in _PRIVATE_ORIGIN}
+    return kept | ({"trained_on": _public(kept["trained_on"])} if "trained_on" in kept else {})
+
+
+def _read_origin(path: Path, described: Mapping[str, Any]) -> dict[str, Any]:
+    private = files.read_json(path) if path.exists() else {}
+    origin = private if _public(private) == described else described
+    return {"source": _UNNAMED_SOURCE, **origin}
+
+
+def _split_digest(table: pd.DataFrame) -> str:
+    """Of the rows in any order, so that a copy with other line ends, or a sorted one, is still whole."""
+    rows = sorted(table["patient_id"] + "," + table["split"])
+    return hashlib.sha256("\n".join(rows).encode()).hexdigest()
+
+
+def _read_split(path: Path, digest: str | None, is_recalibrated: bool) -> pd.DataFrame | None:
     if not path.exists():
         return None
     table = pd.read_csv(path, dtype=str, keep_default_na=False, usecols=["patient_id", "split"])
-    return table.assign(patient_id=files.unescape_formulas(table["patient_id"]))
+    table = table.assign(patient_id=files.unescape_formulas(table["patient_id"]))
+    parts, found = {part.name.lower() for part in Split}, set(table["split"])
+    needed = {RECALIBRATION} if is_recalibrated else parts
+    if not needed <= found <= parts | needed or digest not in (None, _split_digest(table)):
+        raise UserError(f"{path} is not as the run wrote it, as if half copied. Restore it, or delete it.")
+    return table

@@ -9,8 +9,11 @@ import numpy as np
 from medcas_jax import evaluation
 from medcas_jax.baselines.reference import REFERENCES
 from medcas_jax.forecast import Forecast
+from medcas_jax.inputs.giveaways import giveaways
+from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.methods import ReferenceMethod
 from medcas_jax.records.schema import Cohort
+from medcas_jax.report.small_counts import format_count
 from medcas_jax.runs import Run
 
 
@@ -22,6 +25,8 @@ def forecast_with_references(run: Run, cohort: Cohort, rows: np.ndarray) -> dict
         forecasts[kind] = ReferenceMethod(kind).forecast(
             run.references[kind], run.vocabulary, cohort, rows, times_days
         )
+    if not run.vocabulary.names_targets:
+        return {name: forecast._replace(group_probs=None) for name, forecast in forecasts.items()}
     return forecasts
 
 
@@ -45,6 +50,6 @@ def write_scores(
         unseen_codes=unseen_codes,
         unseen_occurrences=unseen_occurrences,
         external=split is None,
-        notes=notes,
+        notes=[*giveaways(run.inputs, cohort), *notes, *odd_cells(run.inputs, cohort, format_count)],
     )
     return evaluation.write_evaluation(folder, cohort, forecasts, info, split)

@@ -1,15 +1,18 @@
 """What an analyst would tabulate for each discharge: the last stay's groups, counts, and demographics."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from medcas_jax.inputs import columns
+from medcas_jax.inputs.shared_text import shareable_groups
+from medcas_jax.inputs.stays import stay_table
 from medcas_jax.records.schema import Cohort
 
 _MAX_INPUT_GROUPS = 500
-_MAX_LEVELS = 30
 _GROUPS_AT_ONCE = 16
 # Numbers are scaled to vary about as much as a common group does, so that one penalty suits both.
 _NUMBER_SD = 0.5
@@ -20,28 +23,18 @@ class Layout(NamedTuple):
 
     Attributes:
         groups: The groups that are inputs.
-        numbers: Each numeric column's mean and standard deviation.
-        levels: Each text column's commonest values.
+        inputs: All other inputs, as `columns.restore` takes them.
     """
 
     groups: list[str]
-    numbers: dict[str, list[float]]
-    levels: dict[str, list[str]]
+    inputs: list[dict[str, Any]]
 
 
 def learn_layout(cohort: Cohort, rows: np.ndarray) -> Layout:
-    counts = cohort.groups[rows].sum(axis=0)
+    counts = cohort.groups[rows].sum(axis=0) * shareable_groups(cohort, rows)
     common = np.argsort(-counts, kind="stable")[: min(_MAX_INPUT_GROUPS, np.count_nonzero(counts))]
-    table = _table(cohort, rows)
-    numbers = table.select_dtypes("number").astype(float)
-    return Layout(
-        cohort.group_names[common].tolist(),
-        {str(name): [cells.mean(), cells.std()] for name, cells in numbers.items() if cells.nunique() > 1},
-        {
-            str(name): cells.dropna().astype(str).value_counts().index[:_MAX_LEVELS].tolist()
-            for name, cells in table.drop(columns=numbers.columns).items()
-        },
-    )
+    inputs = columns.learn_inputs(_table(cohort, rows), cohort.stays["patient"].to_numpy()[rows])
+    return Layout(cohort.group_names[common].tolist(), [dataclasses.asdict(one) for one in inputs])
 
 
 def features(layout: Layout, cohort: Cohort, rows: np.ndarray) -> sparse.csr_array:
@@ -50,17 +43,13 @@ def features(layout: Layout, cohort: Cohort, rows: np.ndarray) -> sparse.csr_arr
     The columns are each group in the last stay, then ever, then its log count, and then all the others.
     """
     groups = named_groups(cohort, np.array(layout.groups, str))
-    table = _table(cohort, rows).reindex(columns=[*layout.numbers, *layout.levels])
-    columns = [np.asarray(cohort.stays["position"].to_numpy()[rows] == 0, float)]
-    for name, (mean, deviation) in layout.numbers.items():
-        scores = ((pd.to_numeric(table[name], errors="coerce") - mean) / deviation).clip(-6, 6)
-        columns += [_NUMBER_SD * scores.to_numpy(float, na_value=0), scores.isna().to_numpy(float)]
-    for name, levels in layout.levels.items():
-        text = table[name].astype(str)
-        columns += [(text == level).to_numpy(float) for level in levels]
+    is_first = cohort.stays["position"].to_numpy()[rows] == 0
+    others = columns.features(
+        [columns.restore(one) for one in layout.inputs], _table(cohort, rows), _NUMBER_SD
+    )
     counts = _log_counts(cohort, groups, rows)
     ever = [block.sign() for block in counts]
-    blocks = [groups[rows], *ever, *counts, sparse.csr_array(np.column_stack(columns))]
+    blocks = [groups[rows], *ever, *counts, sparse.csr_array(np.column_stack([is_first, others]))]
     return sparse.hstack(blocks, format="csr", dtype=np.float32)
 
 
@@ -79,19 +68,10 @@ def named_groups(cohort: Cohort, names: np.ndarray) -> sparse.csr_array:
 
 
 def _table(cohort: Cohort, rows: np.ndarray) -> pd.DataFrame:
-    stays = cohort.stays.iloc[rows]
-    age = stays["age"].astype(float)
-    own = {
-        "visits": np.log1p(stays["position"]),
-        "gap": np.log1p(stays["gap_days"].where(stays["position"] > 0).astype(float)),
-        "length": np.log1p(stays["length_days"].astype(float)),
-        "age": age,
-        "age_squared": (age - 60) ** 2,
-        "sex": stays["sex"],
-        "admission_type": stays["admission_type"],
-    }
-    covariates = {f"own:{name}": cells.to_numpy()[rows] for name, cells in cohort.covariates.items()}
-    return pd.DataFrame(own | covariates)
+    """Every method's inputs, and two that a network finds for itself."""
+    stays, table = cohort.stays.iloc[rows], stay_table(cohort).iloc[rows]
+    gap = np.log1p(stays["gap_days"].where(stays["position"] > 0).astype(float))
+    return table.assign(gap=gap, age_squared=(table["age"] - 60) ** 2)
 
 
 def _log_counts(cohort: Cohort, groups: sparse.csr_array, rows: np.ndarray) -> list[sparse.csr_array]:

@@ -35,10 +35,11 @@ def evaluate_from_flags(values: flags.FlagValues) -> None:
         raise UserError(f"--out would replace the run in {values.run}. Choose another folder.")
     device_flags.start_jax(values)
     from medcas_jax import output, runs
+    from medcas_jax.inputs.stays import odd_cells
     from medcas_jax.prediction import assessment, reading
     from medcas_jax.records.locations import input_paths, lasting_options
 
-    run, options, origin = runs.load_run(values.run), data_flags.data_options(values), {}
+    run, options, origin = runs.load_run(values.run), run_flags.reading_options(values), {}
     names = [*output.RUN, *output.SCORES] if values.recalibrate else output.SCORES
     destination = device_flags.shared_destination(values, names, input_paths(run.origin.get("options", {})))
     if data_flags.has_data_flags(values):
@@ -56,7 +57,7 @@ def evaluate_from_flags(values: flags.FlagValues) -> None:
         if out is None:
             return
         table = found.write(out.results, with_run=values.recalibrate)
-    notes = found.notes
+    notes = [*found.notes, *odd_cells(run.inputs, sample.cohort)]
     if sample.split is None:
         notes = [*reading.unseen_codes(run, sample.cohort), *assessment.drift(found), *notes]
     print("\n".join([table, *([""] if notes else []), *notes, ""]))

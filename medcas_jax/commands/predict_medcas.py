@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from medcas_jax import cli
-from medcas_jax.commands import data_flags, device_flags, output_flags, run_flags
+from medcas_jax.commands import device_flags, output_flags, run_flags
 from medcas_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "out",
         None,
-        "FILE.csv; FILE.html for the page of a --patient; or FILE.parquet for MEDS's prediction schema.",
+        "FILE.csv; FILE.html for the page of a --patient; or FILE.parquet for MEDS's prediction schema, with "
+        "every discharge whose outcome is known.",
         flag_values=values,
     )
     flags.DEFINE_bool("overwrite", False, "Replace an earlier result in --out.", flag_values=values)
@@ -62,17 +63,15 @@ def predict_from_flags(values: flags.FlagValues) -> None:
 
     devices.from_first_process(lambda: _require_free(values, path))
     run = runs.load_run(values.run)
-    records = reading.read_records(run, as_of=values.as_of, **data_flags.data_options(values))
+    records = reading.read_records(run, as_of=values.as_of, **run_flags.reading_options(values))
     asked = [values[name].value for name in ("all_visits", "as_of", "patient", "reasons", "meds_days")]
     devices.require_agreement(
         [run.name, run.seed, run.origin, records.cohort.fingerprint, path.suffix, asked]
     )
-    choice = reading.choose(records, values.all_visits, values.patient)
+    # Labels of last discharges alone would all say that nobody came back.
+    choice = reading.choose(records, values.all_visits or path.suffix.lower() == ".parquet", values.patient)
     if is_writer:
-        for sentence in (
-            *reading.unseen_codes(run, records.cohort),
-            *reading.absent_inputs(run, records.cohort),
-        ):
+        for sentence in reading.input_notes(run, records.cohort):
             _log.warning(sentence)
     write = {".csv": _write_table, ".html": _write_page, ".parquet": _write_meds}[path.suffix.lower()]
     lines = write(values, run, records, choice, path if is_writer else None)
@@ -127,16 +126,18 @@ def _write_meds(
 ) -> list[str]:
     import numpy as np
 
-    from medcas_jax.records.meds_predictions import write_meds_predictions
+    from medcas_jax.records.meds_predictions import labelled_rows, write_meds_predictions
 
     if values.meds_days > run.rules.horizon_days:
         raise UserError(f"--meds_days is past the model's horizon. Give {run.rules.horizon_days:g} or less.")
-    if not len(choice.rows):
-        raise UserError(" ".join(["There is no discharge to forecast from.", *choice.notes]))
-    forecast = run.forecast(records.cohort, choice.rows, np.array([values.meds_days]))
+    rows = labelled_rows(records.cohort, choice.rows, values.meds_days)
+    forecast = run.forecast(records.cohort, rows, np.array([values.meds_days]))
     if path is not None:
         write_meds_predictions(path, records.cohort, forecast, values.meds_days)
-    return [f"Wrote {len(choice.rows):,} risks at {values.meds_days:g} days to {path}.", *choice.notes]
+    return [
+        f"Wrote {len(rows):,} risks at {values.meds_days:g} days, with their outcomes, to {path}.",
+        f"Discharges left out, as follow-up ends too soon to label them: {len(choice.rows) - len(rows):,}.",
+    ]
 
 
 def _out_path(values: flags.FlagValues) -> Path:
@@ -146,8 +147,6 @@ def _out_path(values: flags.FlagValues) -> Path:
         raise UserError("Give --out a FILE.csv, a FILE.html with --patient, or a FILE.parquet for MEDS.")
     if suffix == ".html" and (values.patient is None or values.all_visits):
         raise UserError("A page shows one forecast of one patient. Give --patient=ID, and no --all_visits.")
-    if suffix == ".parquet" and values.as_of and not values.all_visits:
-        raise UserError("MEDS predictions count from discharge. Add --all_visits, or write a .csv.")
     if not (values.reasons.isdecimal() or values.reasons in ("all", "auto")):
         raise UserError(f"--reasons is {values.reasons!r}. Give a count, all or auto.")
     return path

@@ -1,6 +1,7 @@
 """The flags of a command that uses a saved run on some data."""
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -10,8 +11,21 @@ from medcas_jax.errors import UserError
 
 def define_run_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("run", None, "The folder that train_medcas wrote.", flag_values=values)
+    flags.DEFINE_list(
+        "allow_changes",
+        [],
+        "Go on although these inputs are not as they were in training, such as sodium,deaths.",
+        flag_values=values,
+    )
     data_flags.define_data_flags(values)
     device_flags.define_device_flags(values)
+
+
+def reading_options(values: flags.FlagValues) -> dict[str, Any]:
+    """The data flags that were given, and the changes that are allowed."""
+    return data_flags.data_options(values) | (
+        {"allow_changes": values.allow_changes} if values.allow_changes else {}
+    )
 
 
 def run_folder(values: flags.FlagValues) -> Path:

@@ -14,14 +14,14 @@ from medcas_jax.forecast import Forecast
 from medcas_jax.metrics.censoring import Waits
 from medcas_jax.metrics.scores import HEADLINE_DAYS, risk_at
 from medcas_jax.prediction import reading
+from medcas_jax.prediction.own_data import as_own, is_in
 from medcas_jax.records.overlap import stay_digests
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split, split_cohort, split_table
-from medcas_jax.runs import Run
+from medcas_jax.runs import RECALIBRATION, Run
 
 FOLDS = 5
 FEWEST_READMISSIONS = 20
-_RECALIBRATION = "recalibration"
 _SAME_IDS_SHARE = 0.01  # By chance, a stay's id and both days match for far fewer patients than this.
 
 
@@ -73,13 +73,13 @@ def own_sample(run: Run, **options: Any) -> Sample:
     except UserError as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"{cause}\nThat was the run's own data. If it has moved, give --data.") from error
-    sample = _as_own(run, cohort)
-    if sample is None:
+    own = as_own(run, cohort, where_it_was=True)
+    if own is None:
         raise UserError(
             f"{saved.get('data', cohort.source)} has changed since the run was made. Name it with --data to "
             "score it as it is now, less the patients that the model learned from."
         )
-    return sample
+    return _own_patients(run, own)
 
 
 def sample_of(run: Run, cohort: Cohort, same_ids: bool | None = None) -> Sample:
@@ -94,8 +94,8 @@ def sample_of(run: Run, cohort: Cohort, same_ids: bool | None = None) -> Sample:
     Raises:
         UserError: If nobody is left.
     """
-    if (own := _as_own(run, cohort)) is not None:
-        return own
+    if (own := as_own(run, cohort)) is not None:
+        return _own_patients(run, own)
     stays, notes = cohort.stays, []
     patient, is_row = stays["patient"].to_numpy(), stays["is_row"].to_numpy()
     is_known = np.zeros(len(stays), bool) if run.stays is None else np.isin(stay_digests(cohort), run.stays)
@@ -106,8 +106,8 @@ def sample_of(run: Run, cohort: Cohort, same_ids: bool | None = None) -> Sample:
                 "The run has no list of its patients, so any that it learned from are scored as new."
             )
     else:
-        is_shared = _is_in(cohort, run.split["patient_id"])
-        is_learned = _is_in(cohort, run.split["patient_id"][run.split["split"] != "test"])
+        is_shared = is_in(cohort, run.split["patient_id"])
+        is_learned = is_in(cohort, run.split["patient_id"][run.split["split"] != "test"])
 
     def count(mask: np.ndarray) -> int:
         return len(np.unique(patient[mask]))
@@ -145,7 +145,7 @@ def assess(
     """
     cohort, rows = sample.cohort, sample.rows
     forecasts = scoring.forecast_with_references(run, cohort, rows)
-    notes = [*sample.notes, *reading.absent_inputs(run, cohort)]
+    notes = [*sample.notes, *reading.allowed_changes(run, cohort)]
     if run.origin.get("trained_on", run.origin)["simulated"] and not cohort.simulated:
         notes.insert(0, "The model learned from simulated patients. Train on real ones before any use.")
     if not recalibrate and not sample.is_fitted:
@@ -185,35 +185,24 @@ def drift(assessment: Assessment) -> list[str]:
     return sentences
 
 
-def _as_own(run: Run, cohort: Cohort) -> Sample | None:
-    """The patients that the run's own report scored, if this is the very data."""
-    if run.origin.get("split_date") and cohort.fingerprint != run.origin["fingerprint"]:
-        try:
-            cohort, _ = split_cohort(cohort, run.seed, run.origin["split_date"])
-        except UserError:
-            return None  # Its own data could be split at that date.
-    if cohort.fingerprint != run.origin["fingerprint"]:
-        return None
+def _own_patients(run: Run, cohort: Cohort) -> Sample:
+    """The patients that the run's own report scored, in its own data."""
     stays = cohort.stays
     is_row = stays["is_row"].to_numpy()
     if run.correction is not None:
         if run.split is not None:
-            is_row = is_row & _is_in(cohort, run.split["patient_id"][run.split["split"] == _RECALIBRATION])
+            is_row = is_row & is_in(cohort, run.split["patient_id"][run.split["split"] == RECALIBRATION])
         return Sample(cohort, np.flatnonzero(is_row), None, [], is_fitted=True)
     table = run.split
     if table is None:
         table = split_table(*split_cohort(cohort, run.seed, run.origin.get("split_date")))
     split = np.full(len(stays), Split.TRAIN, np.int8)
     for part in (Split.VALIDATION, Split.TEST):
-        split[_is_in(cohort, table["patient_id"][table["split"] == part.name.lower()])] = part
+        split[is_in(cohort, table["patient_id"][table["split"] == part.name.lower()])] = part
     rows = np.flatnonzero(is_row & (split == Split.TEST))
     if not len(rows):
         raise UserError("The run's split.csv names no test patient of its data. Restore it, or delete it.")
     return Sample(cohort, rows, split[stays["position"].to_numpy() == 0], [])
-
-
-def _is_in(cohort: Cohort, patient_ids: pd.Series) -> np.ndarray:
-    return pd.Index(patient_ids.unique()).get_indexer(cohort.stays["patient_id"]) >= 0
 
 
 def _cross_fitted(raw: Forecast, waits: Waits, cohort: Cohort) -> Forecast:
@@ -245,9 +234,9 @@ def _recalibrated(
     """The run with the sample as its own data. It still knows the patients that it learned from before."""
     cohort = sample.cohort
     used = pd.DataFrame(
-        {"patient_id": cohort.stays["patient_id"].iloc[sample.rows].unique(), "split": _RECALIBRATION}
+        {"patient_id": cohort.stays["patient_id"].iloc[sample.rows].unique(), "split": RECALIBRATION}
     )
-    earlier = [] if run.split is None else [run.split[run.split["split"] != _RECALIBRATION]]
+    earlier = [] if run.split is None else [run.split[run.split["split"] != RECALIBRATION]]
     digests = stay_digests(cohort)
     return dataclasses.replace(
         run,
@@ -257,7 +246,7 @@ def _recalibrated(
             "source": cohort.source,
             "simulated": cohort.simulated or run.origin["simulated"],
             "trained_on": run.origin.get("trained_on", run.origin),
-            **(run.origin if cohort.fingerprint == run.origin["fingerprint"] else {}),
+            **(run.origin if sample.is_fitted or sample.split is not None else {}),
             **origin,
         },
         split=pd.concat([*earlier, used], ignore_index=True),

@@ -59,7 +59,7 @@ def patient_story(run: Run, records: reading.Records, patient: str, top: int = 1
                 run, cohort, rows, forecast.readmitted[:, 0], elapsed_days, _CODES_SHOWN
             )
     chances = np.zeros((1, 0)) if forecast.group_probs is None else forecast.group_probs
-    likely, found = largest(chances, top)[0], effects.codes[effects.codes >= 0]
+    likely, found = largest(chances, top * run.vocabulary.names_targets)[0], effects.codes[effects.codes >= 0]
     stays = _history(run, cohort, rows[0])
     start = "discharge" if elapsed_days is None else str(records.as_of)[:10]
     left = stays["discharge_time"].iloc[-1]

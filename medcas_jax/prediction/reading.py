@@ -1,7 +1,9 @@
 """Reading records under a run's own rules, and choosing the discharges to forecast from."""
 
+import contextlib
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,8 @@ import pandas as pd
 
 from medcas_jax import runtime
 from medcas_jax.errors import UserError
-from medcas_jax.records import dates
+from medcas_jax.inputs import changes
+from medcas_jax.inputs.stays import SOURCE_COLUMNS, odd_cells
 from medcas_jax.records.loading import last_moment, load_cohort
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.source import Date
@@ -17,7 +20,8 @@ from medcas_jax.runs import Run
 
 _log = logging.getLogger(__name__)
 _DAY = np.timedelta64(1, "D")
-_STALE_DAYS = 7
+_STALE_DAYS, _LONG_AFTER_DAYS = 7, 31
+_MISSED_ADMISSIONS = 10  # So many would have been admitted since, that having none is not chance.
 
 
 class Records(NamedTuple):
@@ -53,32 +57,51 @@ class Choice(NamedTuple):
         return [f"Patients left out: {counts}."] if counts else []
 
 
-def read_cohort(run: Run, data: Any = None, **options: Any) -> Cohort:
-    """Loads records as the run's were loaded. `options` go to `load_cohort`.
+def read_cohort(
+    run: Run, data: Any = None, allow_changes: str | Sequence[str] = (), **options: Any
+) -> Cohort:
+    """Loads records as the run's were loaded, and holds them to what it learned from.
+
+    Args:
+        run: The model.
+        data: The records.
+        allow_changes: The inputs that may differ from training's, as a list or with commas between.
+        **options: For `load_cohort`.
 
     Raises:
-        UserError: If the records cannot be read, or are a `Cohort` that was made in another way.
+        UserError: If the records cannot be read, are a `Cohort` that was made in another way, or have
+            changes that are not allowed.
     """
     runtime.refuse_after_fork()
-    if not isinstance(data, Cohort):
-        saved: dict[str, Any] = {"rules": run.rules, "custom_groups": run.custom_groups}
-        if data is not None and options.get("dataset") in (None, "csv"):
-            saved["code_system"] = _own_system(run)
-        return load_cohort(data, **{**saved, **options})
-    if unused := [name for name, value in options.items() if name != "predicting" and value is not None]:
-        raise UserError(f"{unused[0]} cannot change a Cohort. Give the DataFrame or the path instead.")
-    if data.rules != run.rules:
-        raise UserError("This Cohort has other rules than the model. Give the DataFrame or the path instead.")
-    return data
+    allowed = _allowed(run, allow_changes)
+    cohort = _load(run, data, allowed, options)
+    found = changes.find_changes(run.vocabulary, run.inputs, cohort)
+    if refused := [name for name in found if name not in allowed]:
+        raise UserError(
+            f"{cohort.source} differs from what the model learned from: "
+            f"{'; '.join(found[name] for name in refused)}.\n"
+            f"Correct that, or add --allow_changes={','.join([*allowed, *refused])} to go on regardless."
+        )
+    return cohort
 
 
-def read_records(run: Run, data: Any = None, as_of: Date | None = None, **options: Any) -> Records:
-    """Loads records to forecast from, as they stood at `as_of`."""
-    cohort = whole = read_cohort(run, data, as_of=as_of, predicting=True, **options)
+def read_records(
+    run: Run,
+    data: Any = None,
+    as_of: Date | None = None,
+    allow_changes: str | Sequence[str] = (),
+    **options: Any,
+) -> Records:
+    """Loads records to forecast from, as they stood at `as_of`. See `read_cohort`."""
+    options |= {"as_of": as_of, "predicting": True}
+    cohort = whole = read_cohort(run, data, allow_changes, **options)
     if run.rules.protocol == "paper" and cohort is not data:
-        rules = dataclasses.replace(run.rules, protocol="default")
-        whole = read_cohort(run, data, as_of=as_of, predicting=True, rules=rules, **options)
-    moment = None if as_of is None else np.datetime64(int(last_moment(as_of, options.get("date_order"))), "s")
+        rules = dataclasses.replace(run.rules, protocol="default", covariates=())
+        whole = _load(run, data, [], {**options, "rules": rules})
+    if as_of is None:
+        return Records(cohort, whole.stays)
+    moment = np.datetime64(int(last_moment(as_of, options.get("date_order"))), "s")
+    _require_covered(whole, moment)
     return Records(cohort, whole.stays, moment)
 
 
@@ -118,7 +141,6 @@ def choose(records: Records, all_visits: bool = False, patient: str | None = Non
     }
     if records.as_of is not None:
         records_end = records.stays["followup_end"].to_numpy().max()
-        _warn_of_calendar(cohort, records.as_of, records_end)
         is_lost = (records_end - end >= _DAY) & ((end - left) / _DAY < cohort.rules.horizon_days)
         reasons["no longer followed"] = is_lost
     is_kept = np.ones(len(rows), bool)
@@ -130,42 +152,103 @@ def choose(records: Records, all_visits: bool = False, patient: str | None = Non
 
 
 def unseen_codes(run: Run, cohort: Cohort) -> list[str]:
-    """A sentence on the codes that the model never saw, if there are any."""
+    """A sentence on the codes that the model does not know, if there are any."""
     distinct, occurrences = run.unseen_codes(cohort)
     if not distinct:
         return []
     return [
-        f"Unseen codes: the model never saw {distinct:,} of this data's {len(cohort.code_names):,} codes "
-        f"({occurrences / cohort.codes.nnz:.1%} of its entries). Each counts through its group, if known."
+        f"Unseen codes: the model never saw, or saw too seldom to keep, {distinct:,} of this data's "
+        f"{len(cohort.code_names):,} codes ({occurrences / cohort.codes.nnz:.1%} of its entries). "
+        "Each counts through its group, if known."
     ]
 
 
-def absent_inputs(run: Run, cohort: Cohort) -> list[str]:
-    """A sentence on the inputs that training had and this data lacks, if there are any."""
-    absent = run.vocabulary.absent_inputs(cohort)
-    text = f"This data lacks, or words otherwise, the model's inputs {', '.join(absent)}. Risks may be off."
-    return [text] if absent else []
+def allowed_changes(run: Run, cohort: Cohort) -> list[str]:
+    """A sentence on each change in a cohort that `read_cohort` let through."""
+    found = changes.find_changes(run.vocabulary, run.inputs, cohort)
+    return [f"Risks may be off, since this data differs from training's: {what}." for what in found.values()]
+
+
+def input_notes(run: Run, cohort: Cohort) -> list[str]:
+    """Sentences on all in the cohort that the model could not take as it is."""
+    return [*allowed_changes(run, cohort), *unseen_codes(run, cohort), *odd_cells(run.inputs, cohort)]
+
+
+def _allowed(run: Run, given: str | Sequence[str]) -> list[str]:
+    names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
+    known = [*run.rules.covariates, *SOURCE_COLUMNS, changes.DEATHS, changes.CODES]
+    if wrong := [name for name in names if name not in known]:
+        raise UserError(f"--allow_changes has {wrong[0]!r}. Choose from: {', '.join(known)}.")
+    return names
+
+
+def _load(run: Run, data: Any, allowed: Sequence[str], options: dict[str, Any]) -> Cohort:
+    if isinstance(data, Cohort):
+        if unused := [name for name, value in options.items() if name != "predicting" and value is not None]:
+            raise UserError(f"{unused[0]} cannot change a Cohort. Give the DataFrame or the path instead.")
+        if data.rules != run.rules:
+            raise UserError(
+                "This Cohort has other rules than the model. Give the DataFrame or the path instead."
+            )
+        return data
+    if data is None and not options.get("dataset") and (not run.origin["simulated"] or run.correction):
+        raise UserError("Give --data the records to use. This model was not made for the simulated hospital.")
+    saved: dict[str, Any] = {"rules": run.rules, "custom_groups": run.custom_groups}
+    if data is not None and options.get("dataset") in (None, "csv"):
+        saved["code_system"] = _own_system(run)
+    return _load_what_there_is(data, allowed, saved | options)
+
+
+def _load_what_there_is(data: Any, optional: Sequence[str], options: dict[str, Any]) -> Cohort:
+    """Loads a cohort with as many of the `optional` covariates as the records have."""
+    rules = options["rules"]
+
+    def load(left_out: Sequence[str]) -> Cohort:
+        kept = tuple(name for name in rules.covariates if name not in left_out)
+        return load_cohort(data, **{**options, "rules": dataclasses.replace(rules, covariates=kept)})
+
+    left_out = [name for name in rules.covariates if name in optional]
+    cohort = load(left_out)
+    for name in list(left_out):
+        with contextlib.suppress(UserError):
+            cohort = load([other for other in left_out if other != name])
+            left_out.remove(name)
+    return dataclasses.replace(cohort, rules=rules)
 
 
 def _own_system(run: Run) -> str | None:
     """The system of all the run's codes, unless it is ICD, which the reader can tell from the codes."""
-    system = run.vocabulary.code_names[0].partition(":")[0]
-    is_own = not system.startswith("icd") and all(
-        name.startswith(f"{system}:") for name in run.vocabulary.code_names
-    )
-    return system if is_own else None
+    systems = {name.partition(":")[0] for name in run.vocabulary.code_names}
+    return next((name for name in systems if len(systems) == 1 and not name.startswith("icd")), None)
 
 
 def _last_stays(stays: pd.DataFrame) -> np.ndarray:
     return np.flatnonzero(np.append(stays["position"].to_numpy()[1:] == 0, True))
 
 
-def _warn_of_calendar(cohort: Cohort, as_of: np.datetime64, records_end: np.datetime64) -> None:
+def _require_covered(cohort: Cohort, as_of: np.datetime64) -> None:
+    """Refuses a date that the records say nothing of. A few patients may well have no stay for months."""
     if cohort.shifted_dates:
-        _log.warning("Each patient's dates are shifted, so one date is not the same day for all of them.")
-    elif as_of - records_end > _STALE_DAYS * _DAY:
+        raise UserError(
+            f"{cohort.source} shifts each patient's dates, so no date is the same day for all. Drop --as_of."
+        )
+    stays = cohort.stays
+    admitted = stays["admit_time"].to_numpy()
+    latest = admitted.max() if cohort.records_end is None else cohort.records_end
+    followed = stays["followup_end"][stays["death_time"].isna() & (stays["position"] == 0)].median()
+    end = max(latest, followed.to_datetime64()) if pd.notna(followed) else latest
+    days, day = (as_of - end) / _DAY, str(end)[:10]
+    missed = np.sum(admitted > latest - 365 * _DAY) * days / 365
+    if days > _LONG_AFTER_DAYS and (
+        end > latest or missed > _MISSED_ADMISSIONS or days > cohort.rules.horizon_days
+    ):
+        raise UserError(
+            f"{cohort.source} ends on {day}, {days:.0f} days before --as_of, so anyone back since would seem "
+            "at home. Give newer records, an earlier --as_of, or --followup_end if they do reach that far."
+        )
+    if days > _STALE_DAYS:
         _log.warning(
             "The records end on %s, %.0f days before --as_of. Anyone back since then counts as at home.",
-            dates.show(float(dates.to_seconds(np.asarray(records_end))))[:10],
-            (as_of - records_end) / _DAY,
+            day,
+            days,
         )

@@ -72,7 +72,8 @@ def predict(
     is_dated = choice.elapsed_days is not None
     days_left = np.full(len(rows), horizon_days) - (0 if choice.elapsed_days is None else choice.elapsed_days)
     times_days = np.array([*RISK_DAYS, horizon_days, *(demand.WEEK_ENDS_DAYS if is_dated else ())])
-    answers = _answer(run, cohort, choice, times_days, min(top, run.vocabulary.num_targets), days_left > 0)
+    top = min(top, run.vocabulary.num_targets) if run.vocabulary.names_targets else 0
+    answers = _answer(run, cohort, choice, times_days, top, days_left > 0)
     soon = answers.readmitted[:, 0]
     num_ranked = int(np.isfinite(soon).sum())
     ranking = np.argsort(-soon.round(6), kind="stable")

@@ -3,14 +3,14 @@
 import re
 
 import numpy as np
+import pandas as pd
 
 from medcas_jax.records import dates
-from medcas_jax.records.columns import Column, Table, greatest, is_number, least, one_of
+from medcas_jax.records.columns import Column, Table, least
 from medcas_jax.records.flow import Ledger
 
 # The long numbers are OMOP's concepts.
 _SEXES = {"F": r"f|female|woman|w|2|8532", "M": r"m|male|man|1|8507"}
-_MOST_LEVELS_OF_TEXT = 20
 
 
 def died(table: Table, rows: np.ndarray, size: int) -> np.ndarray:
@@ -59,16 +59,14 @@ def ages(table: Table, rows: np.ndarray, birth: np.ndarray, admit: np.ndarray, l
     return np.where(masked, 90.0, np.where(impossible, np.nan, age))
 
 
-def covariate(
-    table: Table, name: str, group: np.ndarray, size: int, *, constant: bool = False
-) -> np.ndarray | Column:
-    """A user's column, as numbers where it is numbers. A few words among many numbers are refused."""
+def covariate(table: Table, name: str, group: np.ndarray, size: int, *, constant: bool = False) -> Column:
+    """A user's column as written. Of a group's several values, the greatest number, or else the last word."""
     column = table[name].sorted()
-    chosen = one_of(column, group, size)
+    numbers = pd.to_numeric(column.values.to_pandas().str.replace(",", "."), errors="coerce")
+    order = np.argsort(numbers.fillna(-np.inf).to_numpy(float), kind="stable")
+    rank, best = column.spread(np.argsort(order), -1), np.full(size, -1)
+    np.maximum.at(best, group, rank)
     if constant:
         complaint = "this patient has several values, and no date tells which was known at a visit. Give one."
-        table.refuse(name, column.known & (column.index != chosen.index[group]), complaint)
-    numeric = is_number(Column(column.values, np.arange(len(column.values))))
-    if numeric.all() or numeric.sum() > max(_MOST_LEVELS_OF_TEXT, 0.9 * len(numeric)):
-        return greatest(table.numbers(name), group, size)
-    return chosen
+        table.refuse(name, column.known & (rank != best[group]), complaint)
+    return Column(column.values.take(order), best.astype(np.int32))

@@ -84,7 +84,7 @@ class Cohort:
         group_names: Sorted, like `dx:108`.
         group_labels: For each group, a readable label.
         is_target: For each group, whether it is forecast.
-        covariates: The user's own columns, a row a stay: numbers with NaN, or text.
+        covariates: The user's own columns, a row a stay, as written: text, unless the source has typed them.
         custom_groups: Code name to group name and label, where `--ccs` or a `code_group` column decided it.
             A saved run keeps this, so that prediction needs neither.
         source_splits: Patient id to `train`, `validation` or `test`, where the source has its own splits.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from medcas_jax.inputs.cells import numbers_if_any
 from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.records.splits import Split
 from medcas_jax.report import small_counts
@@ -34,15 +35,16 @@ def table_one(cohort: Cohort, split: np.ndarray | None) -> Table:
     for name, label in _NUMBERS.items():
         lines.median(label, cohort.stays[name].to_numpy(float)[is_row])
     lines.median("Codes", np.diff(cohort.codes.indptr)[is_row].astype(float))
-    numeric = cohort.covariates.select_dtypes("number")
-    for name, values in numeric.items():
-        lines.median(str(name), values.to_numpy(float)[is_row])
+    numbers = {name: numbers_if_any(str(name), cells) for name, cells in cohort.covariates.items()}
+    for name, values in numbers.items():
+        if values is not None:
+            lines.median(str(name), values[is_row])
     for name, label in _LEVELS.items():
         # The flow counts the planned stays, and so would uncover an admission type that is hidden here.
         is_in_flow = name == "admission_type" and cohort.rules.unplanned_only
         lines.levels(label, cohort.stays[name][is_row], whole_or_not_at_all=is_in_flow)
-    for name, values in cohort.covariates.drop(columns=numeric.columns).items():
-        lines.levels(str(name), values[is_row])
+    for name in (name for name, values in numbers.items() if values is None):
+        lines.levels(str(name), cohort.covariates[name][is_row])
     _add_outcomes(lines, cohort, is_row)
     groups = cohort.groups[is_row].tocsc()
     counts = np.diff(groups.indptr) * cohort.is_target

@@ -27,26 +27,18 @@ def test_nothing_is_learned_from_test_patients():
     assert Problem.of(changed, split, 0).vocabulary == Problem.of(cohort, split, 0).vocabulary
 
 
-def test_an_input_worded_otherwise_is_reported():
-    vocabulary = learned(load_cohort(VISITS))
-    assert vocabulary.absent_inputs(load_cohort(VISITS)) == []
-    assert vocabulary.absent_inputs(load_cohort(VISITS.assign(admission_type="walk-in"))) == [
-        "admission type"
-    ]
-
-
 def test_a_missing_covariate_is_its_mean_and_a_flag():
     lab = VISITS["visit_id"].str.slice(1).astype(float).where(lambda number: number > 1)
     cohort = load_cohort(VISITS.assign(lab=lab), rules=CohortRules(covariates=("lab",)))
     vocabulary = learned(cohort)
-    column = 2 * list(vocabulary.numbers).index("covariate:lab")
+    column = 2 * [one.name for one in vocabulary.inputs].index("covariate:lab")
     value, flag = encoding.encode(cohort, vocabulary).features[:, column : column + 2].T
     np.testing.assert_array_equal(flag, cohort.covariates["lab"].isna())
     assert flag.any() and not value[flag > 0].any() and value[flag == 0].std() > 0.5
 
 
 def test_past_the_most_groups_the_commonest_are_kept(monkeypatch):
-    monkeypatch.setattr(encoding, "MAX_GROUPS", 3)
+    monkeypatch.setattr("medcas_jax.inputs.vocabulary.MAX_GROUPS", 3)
     cohort = load_cohort(VISITS)
     vocabulary = learned(cohort)
     assert len(vocabulary.group_names) == 3

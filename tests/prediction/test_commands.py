@@ -73,12 +73,19 @@ def test_a_page_says_when_its_forecast_is_not_current(predict, visits, model):
     assert "The patient is dead" in predict(f"--patient={dead}", out="out.html")
 
 
-def test_meds_predictions_hold_the_same_risks(predict, visits):
+def test_meds_predictions_label_every_discharge_that_was_followed_long_enough(predict, visits):
     numbered = visits.assign(patient_id=visits["patient_id"].str[1:].astype(int))
-    table = predict("--reasons=0", data=numbered)
+    stays = medcas_jax.load_cohort(numbered).stays.query("is_row")
+    risks = predict("--reasons=0", "--all_visits", data=numbered)["p_90d"].to_numpy()
+    kept = stays["death_time"].notna() | (
+        stays["followup_end"] - stays["discharge_time"] >= pd.Timedelta(days=90)
+    )
+    labels = (stays["next_stay"] >= 0) & (stays["days"] <= 90)
     found = predict("--meds_days=90", data=numbered, out="out.parquet")
-    assert list(found["subject_id"]) == list(table["patient_id"])
-    assert list(found["predicted_boolean_probability"]) == pytest.approx(list(table["p_90d"]), abs=1e-5)
+    assert not kept.all() and 0.1 < found["boolean_value"].mean() < 0.5
+    assert list(found["subject_id"]) == list(stays["patient_id"][kept].astype(int))
+    assert list(found["boolean_value"]) == list(labels[kept])
+    assert list(found["predicted_boolean_probability"]) == pytest.approx(list(risks[kept]), abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -153,9 +153,27 @@ def test_the_riskiest_get_reasons_when_not_all_can(model, visits, monkeypatch):
 
 def test_new_codes_and_missing_inputs_are_reported(model, visits):
     other = visits.drop(columns="age").assign(code=visits["code"].mask(visits.index % 9 == 0, "E8000"))
-    found = model.predict(other)
+    found = model.predict(other, allow_changes="age")
     notes = " ".join(found.attrs["notes"])
-    assert "never saw" in notes and "inputs age" in notes and found["p_30d"].notna().all()
+    assert "never saw" in notes and "has no age" in notes and found["p_30d"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("rows", "days", "message"),
+    [
+        ([0], [366], "horizon of 365"),
+        ([0], [-1], "horizon of 365"),
+        ([0], [np.nan], "horizon of 365"),
+        ([-1], [30], "rows"),
+        ([10**6], [30], "rows"),
+        ([True, False], [30], "rows"),
+        ([0.5], [30], "rows"),
+        ([], [30], "rows"),
+    ],
+)
+def test_arrays_are_not_forecast_for_rows_or_days_that_do_not_exist(model, visits, rows, days, message):
+    with pytest.raises(UserError, match=message):
+        model.forecast(medcas_jax.load_cohort(visits.head(50)), rows, days)
 
 
 @pytest.mark.parametrize("as_of", [None, DATE])

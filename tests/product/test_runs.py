@@ -49,7 +49,7 @@ def test_a_mistake_is_named_and_leaves_no_run(tmp_path, capsys, change, flag, me
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade medcas"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 99'), "Upgrade medcas"),
         (lambda text: text[:200], "damaged"),
         (lambda text: text.replace('"vocabulary"', '"words"'), "damaged"),
         (lambda text: text.replace('"state_dim": 4', '"state_dim": 5'), "damaged"),

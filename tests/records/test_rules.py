@@ -251,10 +251,10 @@ def test_sex_is_spelled_one_way():
         load_cohort(table.assign(sex=[0, 1, 0, 1, 0, 1, 0]))
 
 
-def test_covariates_are_numbers_or_text():
+def test_covariates_are_kept_as_written():
     table = hospital(2).assign(Sodium=["140,5", None, "131"], ward=["A", "B", "4"])
     found = load_cohort(table, rules=CohortRules(covariates=("sodium", "ward"))).covariates
-    np.testing.assert_array_equal(found["sodium"], [140.5, np.nan, 131])
+    assert found["sodium"].fillna("").tolist() == ["140,5", "", "131"]
     assert found["ward"].tolist() == ["A", "B", "4"]
 
 

@@ -203,10 +203,6 @@ def test_forecasts_in_the_prediction_schema_of_meds(tmp_path):
         "predicted_boolean_value": True,
         "predicted_boolean_probability": 0.75,
     }
-    write_meds_predictions(
-        tmp_path / "p.parquet", load_cohort(tmp_path, dataset="meds", as_of="2020-01-16"), forecast, 30
-    )
-    assert "boolean_value" not in pq.read_schema(tmp_path / "p.parquet").names
     cohort.stays["patient_id"] = "007"
     with pytest.raises(UserError, match="whole numbers"):
         write_meds_predictions(tmp_path / "p.parquet", cohort, forecast, 30)

@@ -1,0 +1,156 @@
+"""What a model knows of its inputs and outputs, learned without the test patients."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from medcas_jax.errors import UserError
+from medcas_jax.inputs import columns, shared_text
+from medcas_jax.inputs.stays import stay_table
+from medcas_jax.records.schema import Cohort, Outcome
+
+_log = logging.getLogger(__name__)
+
+MAX_GROUPS = 5_000
+POOLED_GROUP = "(pooled)"
+"""Stands for all of the user's own groups that too few patients share for a run to name them."""
+
+_POOLED_LABEL = f"Local codes of fewer than {shared_text.FEWEST_PATIENTS} patients"
+_MIN_CODE_VISITS = 20  # A rarer code speaks through its group alone, except under the paper's protocol.
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    """What a model knows of its inputs and outputs. It holds no text that is one patient's own.
+
+    Attributes:
+        code_names: The codes seen, commonest first.
+        num_codes: How many of them have an embedding.
+        group_names: The groups seen, up to `MAX_GROUPS` of them, those that are forecast first, and then
+            perhaps `POOLED_GROUP`. That is forecast only if no other is.
+        group_labels: Their readable labels.
+        num_targets: How many groups are forecast.
+        inputs: The inputs other than codes and gaps.
+        deaths: The column that training's deaths came from, `death_time` or `died`, if it had any.
+        coded: The share of training's patients who had a code.
+        unnamed: The share of those whose codes are mostly unknown here, even by their group.
+    """
+
+    code_names: list[str]
+    num_codes: int
+    group_names: list[str]
+    group_labels: list[str]
+    num_targets: int
+    inputs: list[columns.Input]
+    deaths: str | None
+    coded: float
+    unnamed: float
+
+    @classmethod
+    def learn(cls, cohort: Cohort, stays: np.ndarray) -> Self:
+        """Learns the vocabulary from the given stays alone.
+
+        Raises:
+            UserError: If they have nothing to forecast, or a covariate cannot be read.
+        """
+        _require_readmissions(cohort, stays)
+        counts = np.bincount(cohort.codes[stays].indices, minlength=len(cohort.code_names))
+        seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        codes = seen[shared_text.shareable_codes(cohort, stays)[seen]]
+        groups, has_pool = _choose_groups(cohort, stays, counts)
+        fewest = 1 if cohort.rules.protocol == "paper" else _MIN_CODE_VISITS
+        has_deaths = cohort.stays["death_time"].iloc[stays].notna().any()
+        sources = [name for name in ("death_time", "died") if name in cohort.recorded and has_deaths]
+        patient = cohort.stays["patient"].to_numpy()[stays]
+        vocabulary = cls(
+            code_names=cohort.code_names[codes].tolist(),
+            num_codes=max(1, int(np.sum(counts[codes] >= fewest))),
+            group_names=[*cohort.group_names[groups].tolist(), *[POOLED_GROUP] * has_pool],
+            group_labels=[*cohort.group_labels[groups].tolist(), *[_POOLED_LABEL] * has_pool],
+            num_targets=max(1, int(cohort.is_target[groups].sum())),
+            inputs=columns.learn_inputs(stay_table(cohort).iloc[stays], patient),
+            deaths=next(iter(sources), None),
+            coded=1.0,
+            unnamed=0.0,
+        )
+        unknown = vocabulary.unknown_shares(cohort, stays)
+        coded = len(unknown) / len(np.unique(patient))
+        return dataclasses.replace(vocabulary, coded=coded, unnamed=float(np.mean(unknown > 0.5)))
+
+    @classmethod
+    def restore(cls, saved: Mapping[str, Any]) -> Self:
+        """The vocabulary that `dataclasses.asdict` gave this of."""
+        return cls(**{**saved, "inputs": [columns.restore(one) for one in saved["inputs"]]})
+
+    @cached_property
+    def target_names(self) -> np.ndarray:
+        return np.array(self.group_names[: self.num_targets], dtype=object)
+
+    @property
+    def names_targets(self) -> bool:
+        """False if only the pool is forecast, whose chance says nothing."""
+        return self.group_names[0] != POOLED_GROUP
+
+    def code_ids(self, cohort: Cohort) -> np.ndarray:
+        """For each of the cohort's codes, its place in `code_names`; -1 if it has none."""
+        return np.array([self._code_index.get(name, -1) for name in cohort.code_names], np.int32)
+
+    def group_ids(self, cohort: Cohort) -> np.ndarray:
+        """For each of the cohort's groups, its place in `group_names` or the pool's; -1 if it has neither."""
+        ids = self._named_group_ids(cohort)
+        if (pool := self._group_index.get(POOLED_GROUP)) is not None:
+            ids[ids < 0] = [
+                -1 if shared_text.is_published(name) else pool for name in cohort.group_names[ids < 0]
+            ]
+        return ids
+
+    def unknown_shares(self, cohort: Cohort, stays: np.ndarray) -> np.ndarray:
+        """For each patient with a code in these stays, the share that is unknown even by its group."""
+        is_unknown = (self.code_ids(cohort) < 0) & (self._named_group_ids(cohort)[cohort.code_groups] < 0)
+        codes, patient = cohort.codes[stays], cohort.stays["patient"].to_numpy()[stays]
+        entries = np.bincount(patient, np.diff(codes.indptr))
+        return np.bincount(patient, codes @ is_unknown.astype(float))[entries > 0] / entries[entries > 0]
+
+    def _named_group_ids(self, cohort: Cohort) -> np.ndarray:
+        return np.array([self._group_index.get(name, -1) for name in cohort.group_names], np.int32)
+
+    @cached_property
+    def _code_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.code_names)}
+
+    @cached_property
+    def _group_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.group_names)}
+
+
+def _require_readmissions(cohort: Cohort, stays: np.ndarray) -> None:
+    outcome, days = (cohort.stays[name].to_numpy()[stays] for name in ("outcome", "days"))
+    horizon_days = np.inf if cohort.rules.protocol == "paper" else cohort.rules.horizon_days
+    if not np.any((outcome == Outcome.READMITTED) & (days <= horizon_days)):
+        raise UserError(
+            f"{cohort.source} has no readmissions to learn from, within the horizon. Give all of each "
+            "patient's stays, under one patient_id."
+        )
+
+
+def _choose_groups(cohort: Cohort, stays: np.ndarray, code_counts: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The groups to name, those that are forecast first, and whether others are pooled."""
+    counts = np.bincount(cohort.code_groups, code_counts, len(cohort.group_names))
+    if not cohort.is_target[counts > 0].any():
+        raise UserError(
+            f"{cohort.source} has no diagnosis codes to forecast. Check the code column, "
+            "or add --targets=all to forecast procedures."
+        )
+    is_named = (counts > 0) & shared_text.shareable_groups(cohort, stays)
+    is_named &= cohort.is_target[is_named].any()  # Else the pool is forecast, and so must come first.
+    groups = np.flatnonzero(is_named)
+    groups = groups[np.argsort(~cohort.is_target[groups], kind="stable")]
+    if len(groups) > MAX_GROUPS:
+        # Codes of a system with no map, such as OMOP's concepts, are each a group.
+        _log.warning("Of %s groups, the commonest %s are used.", f"{len(groups):,}", f"{MAX_GROUPS:,}")
+        groups = groups[np.sort(np.argsort(-counts[groups], kind="stable")[:MAX_GROUPS])]
+    return groups, bool(counts[~is_named].any())
