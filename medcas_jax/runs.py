@@ -61,6 +61,7 @@ class Run:
         split: `patient_id` and `split`. A run that is shared without `split.csv` has none.
         stays: The `stay_digests` of the data that it learned from, to know that data in another extract.
         correction: What recalibrates its risks for another site, if anything.
+        private_groups: The rest of the user's grouping. A run that is shared without `source.json` has none.
     """
 
     name: str
@@ -76,6 +77,7 @@ class Run:
     split: pd.DataFrame | None
     stays: np.ndarray | None = None
     correction: recalibration.Correction | None = None
+    private_groups: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
 
     @property
     def inputs(self) -> list[Input]:
@@ -115,6 +117,7 @@ def fit_run(
     ):
         _log.warning(sentence)
     params, history = method.fit(problem, scratch, name)
+    shared = shareable_custom_groups(cohort)
     known = {"fingerprint": cohort.fingerprint, "source": cohort.source, "simulated": cohort.simulated}
     return Run(
         name=name,
@@ -123,7 +126,8 @@ def fit_run(
         references={kind: ReferenceMethod(kind).fit(problem).params for kind in REFERENCES},
         vocabulary=problem.vocabulary,
         rules=cohort.rules,
-        custom_groups=shareable_custom_groups(cohort),
+        custom_groups=shared,
+        private_groups={code: pair for code, pair in cohort.custom_groups.items() if code not in shared},
         history=history,
         seed=seed,
         origin={**known, **(origin or {})},
@@ -143,7 +147,7 @@ def write_run(run: Run, folder: Path) -> None:
     if run.stays is not None:
         with files.atomic_write(folder / _STAYS) as file:
             np.save(file, run.stays)
-    files.write_json(folder / _SOURCE, run.origin)
+    files.write_json(folder / _SOURCE, {"origin": run.origin, "custom_groups": run.private_groups})
     description = {
         "format_version": FORMAT_VERSION,
         "model": run.name,
@@ -187,6 +191,7 @@ def load_run(folder: str | Path) -> Run:
             owner, _, name = key.partition("/")
             owners.setdefault(owner, {})[name] = value
         split = _read_split(folder / _SPLIT, saved["split_digest"], _CORRECTION in owners)
+        source = _read_source(folder / _SOURCE, saved["origin"])
         return Run(
             name=saved["model"],
             method=method,
@@ -195,10 +200,11 @@ def load_run(folder: str | Path) -> Run:
             references=owners,
             vocabulary=Vocabulary.restore(saved["vocabulary"]),
             rules=rules,
-            custom_groups={code: (group, label) for code, (group, label) in saved["custom_groups"].items()},
+            custom_groups=_pairs(saved["custom_groups"]),
+            private_groups=_pairs(source["custom_groups"]),
             history=History(**saved["history"]),
             seed=saved["seed"],
-            origin=_read_origin(folder / _SOURCE, saved["origin"]),
+            origin={"source": _UNNAMED_SOURCE, **source["origin"]},
             split=split,
             stays=np.load(folder / _STAYS) if (folder / _STAYS).exists() else None,
         )
@@ -223,10 +229,17 @@ def _public(origin: Mapping[str, Any]) -> dict[str, Any]:
     return kept | ({"trained_on": _public(kept["trained_on"])} if "trained_on" in kept else {})
 
 
-def _read_origin(path: Path, described: Mapping[str, Any]) -> dict[str, Any]:
-    private = files.read_json(path) if path.exists() else {}
-    origin = private if _public(private) == described else described
-    return {"source": _UNNAMED_SOURCE, **origin}
+def _read_source(path: Path, origin: Mapping[str, Any]) -> dict[str, Any]:
+    if not path.exists():
+        return {"origin": origin, "custom_groups": {}}
+    source = files.read_json(path)
+    if _public(source["origin"]) != origin:
+        raise ValueError(f"{_SOURCE} is another run's")
+    return source
+
+
+def _pairs(groups: Mapping[str, list[str]]) -> dict[str, tuple[str, str]]:
+    return {code: (group, label) for code, (group, label) in groups.items()}
 
 
 def _split_digest(table: pd.DataFrame) -> str:

@@ -193,7 +193,7 @@ def _load(run: Run, data: Any, allowed: Sequence[str], options: dict[str, Any]) 
         return data
     if data is None and not options.get("dataset") and (not run.origin["simulated"] or run.correction):
         raise UserError("Give --data the records to use. This model was not made for the simulated hospital.")
-    saved: dict[str, Any] = {"rules": run.rules, "custom_groups": run.custom_groups}
+    saved: dict[str, Any] = {"rules": run.rules, "custom_groups": {**run.custom_groups, **run.private_groups}}
     if data is not None and options.get("dataset") in (None, "csv"):
         saved["code_system"] = _own_system(run)
     return _load_what_there_is(data, allowed, saved | options)

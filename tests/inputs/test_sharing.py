@@ -30,6 +30,7 @@ def test_a_shared_run_holds_no_text_of_few_patients(own, fit, tmp_path):
     model, folder = fit(tmp_path / "smith.csv"), tmp_path / "run"
     folder.mkdir()
     runs.write_run(model.run, folder)
+    assert runs.load_run(folder).private_groups["local:SMITH2"] == ("common", "common")
     for name in ("split.csv", "stays.npy", "source.json"):
         (folder / name).unlink()
     shared = medcas_jax.load(folder)
