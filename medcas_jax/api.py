@@ -152,9 +152,8 @@ class Model:
     def _sample(self, data: Data | None, same_ids: bool | None, options: dict[str, Any]) -> assessment.Sample:
         if data is None and self._cohort is None:
             return assessment.own_sample(self.run, **options)
-        if data is None and self._cohort is not None and options.keys() <= {"allow_changes"}:
-            return assessment.sample_of(self.run, self._cohort, same_ids)
-        data = self._cohort if data is None else data
+        if data is None:  # Any changes in it were allowed when the model was made.
+            data, options = self._cohort, {"allow_changes": reading.changeable(self.run), **options}
         return assessment.sample_of(self.run, reading.read_cohort(self.run, data, **options), same_ids)
 
     def _predict(

@@ -174,11 +174,15 @@ def input_notes(run: Run, cohort: Cohort) -> list[str]:
     return [*allowed_changes(run, cohort), *unseen_codes(run, cohort), *odd_cells(run.inputs, cohort)]
 
 
+def changeable(run: Run) -> list[str]:
+    """The names that `allow_changes` takes."""
+    return [*run.rules.covariates, *SOURCE_COLUMNS, changes.DEATHS, changes.CODES]
+
+
 def _allowed(run: Run, given: str | Sequence[str]) -> list[str]:
     names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
-    known = [*run.rules.covariates, *SOURCE_COLUMNS, changes.DEATHS, changes.CODES]
-    if wrong := [name for name in names if name not in known]:
-        raise UserError(f"--allow_changes has {wrong[0]!r}. Choose from: {', '.join(known)}.")
+    if wrong := [name for name in names if name not in changeable(run)]:
+        raise UserError(f"--allow_changes has {wrong[0]!r}. Choose from: {', '.join(changeable(run))}.")
     return names
 
 
