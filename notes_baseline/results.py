@@ -12,7 +12,7 @@ from medcas_jax.report.page import Paragraph, Section
 from notes_baseline.classifiers import FAMILIES
 from notes_baseline.dataset import NotesDataset
 from notes_baseline.model import fit_model
-from notes_baseline.report import cohort, pages, performance
+from notes_baseline.report import cohort, pages, performance, terms
 from notes_baseline.runs import NotesRun, save_run, training_digests
 from notes_baseline.scoring import Predictions, flat, score
 from notes_baseline.search import Search
@@ -107,7 +107,7 @@ def write_scores(folder: Path, run: NotesRun, dataset: NotesDataset | None, seed
         predictions = Predictions.of(dataset, rows, run.model.probabilities(run.inputs(dataset)[rows]))
         described = [cohort.cohort_section(dataset, {"Scored": rows}), cohort.flow_section(dataset)]
     origin = dataset or run
-    scores, name = score(predictions, seed), performance.cell_label(run.model.cell)
+    scores, name = score(predictions, seed), terms.cell_label(run.model.cell)
     simulated = run.simulated or origin.simulated
     size = {"patients": len(set(predictions.patient)), "visits": len(predictions.labels)}
     files.write_json(folder / "metrics.json", {"simulated": simulated, "cohort": size, "test": flat(scores)})
@@ -117,8 +117,13 @@ def write_scores(folder: Path, run: NotesRun, dataset: NotesDataset | None, seed
     summary = f"{name} has an AUC of {scores['auc']} on {size['visits']:,} {kind}notes.{left_out}"
     if run.simulated and not origin.simulated:
         summary += " The model learned from simulated notes. Train on real ones before any use."
-    opening = Section("Summary", [Paragraph(f"{summary} It was trained on {run.source}.")])
-    sections = [opening, performance.curves_section({name: predictions}, seed), *described]
+    opening = [terms.outcome(origin.rules), f"{summary} It was trained on {run.source}.", terms.AUC]
+    sections = [
+        Section("Summary", [Paragraph(text) for text in opening]),
+        terms.terms_section([run.model.cell]),
+        performance.curves_section({name: predictions}, seed),
+        *described,
+    ]
     pages.write_report(folder, sections, origin.source, origin.simulated)
     return summary
 

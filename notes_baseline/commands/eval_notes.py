@@ -78,8 +78,8 @@ def _run_study(values: flags.FlagValues) -> None:
     from medcas_jax.output import SCORES, output_folder
     from notes_baseline import results
     from notes_baseline.raters.ratings import read_ratings
-    from notes_baseline.raters.scoring import compare, write_comparison
-    from notes_baseline.report import pages, performance
+    from notes_baseline.raters.scoring import compare
+    from notes_baseline.report import pages, people, performance
     from notes_baseline.search import Search
     from notes_baseline.splits import split_notes
     from notes_baseline.study import cells_of, run_study
@@ -111,15 +111,16 @@ def _run_study(values: flags.FlagValues) -> None:
             settings = dataclasses.replace(settings, topics=int(sweep.mean(axis=1).idxmax()))
             search = Search(dataset, split, settings, search.workers)
         study = run_study(search, cells, repeats, values.draws)
-        sections = pages.study_sections(study, sweep=sweep, between_repeats=is_paper)
-        if ratings:
-            sections += write_comparison(output.results, compare(search, ratings))
+        raters = compare(search, ratings) if ratings else None
+        sections = pages.study_sections(study, sweep=sweep, between_repeats=is_paper, raters=raters)
         table = results.write_study(output.results, study, sweep, between_repeats=is_paper)
         pages.write_report(output.results, sections, dataset.source, dataset.simulated)
 
     aucs = table.pivot_table("auc", "features", "model", sort=False).rename_axis(index=None, columns=None)
     print(f"Test AUC{' on simulated notes' if dataset.simulated else ''}:")
     print(aucs.to_string(float_format="%.3f", na_rep=""), performance.verdict(study), sep="\n\n")
+    if raters:
+        print(f"\n{people.verdict(raters)}")
     if not is_paper and repeats < _PAPER_REPEATS:
         print("For the full study add --repeats=100 --folds=10 --topic_sweep, or --preset=paper.")
     print(f"Report: {output.folder / 'report.html'}")

@@ -27,25 +27,27 @@ def serve_from_flags(values: flags.FlagValues) -> None:
 
     from medcas_jax.output import exclusive
     from notes_baseline.raters import server
-    from notes_baseline.raters.study import NUM_CASES, Study, choose_cases
+    from notes_baseline.raters.study import Study, study_cases
     from notes_baseline.splits import split_notes
 
     dataset = notes_flags.dataset_from_flags(values)
-    cases = choose_cases(dataset.notes.iloc[split_notes(dataset, values.seed).test], values.seed)
     folder = Path(values.out or f"runs/rate_notes-{dataset.fingerprint[:8]}-{values.seed}").expanduser()
+    cases = study_cases(folder, dataset.notes.iloc[split_notes(dataset, values.seed).test], values.seed)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with exclusive(folder):
         study = Study(folder, cases)
 
         def announce(port: int) -> None:
             print(f"Open http://127.0.0.1:{port}/?token={study.token}")
+            print(
+                f"Progress, for the study's lead alone: http://127.0.0.1:{port}/lead/?token={study.lead_token}"
+            )
             print(f"Each answer is saved in {folder}. Ctrl-C stops; the same command resumes.", flush=True)
 
         with contextlib.suppress(KeyboardInterrupt):
             app = server.create_app(study, dataset.rules.horizon_days, dataset.simulated)
             server.serve(app, values.port, announce)
-    finished = sum(len(rater.answers) == NUM_CASES for rater in study.raters)
-    print(f"\n{finished} of {len(study.raters)} raters have finished.")
+    print(f"\n{study.progress()}")
     print(f"To score them, run eval_notes with the same data flags and --seed, and --ratings={folder}")
 
 

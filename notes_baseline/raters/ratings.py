@@ -9,6 +9,7 @@ import pandas as pd
 from medcas_jax.errors import UserError
 from medcas_jax.records.tables import read_table
 from notes_baseline.raters import study
+from notes_baseline.raters.names import name_key
 
 _NEEDED = ["rater", "group", "case", "patient_id", "visit_id", "answer"]
 _IDS = ["patient_id", "visit_id"]
@@ -42,6 +43,18 @@ class Ratings(NamedTuple):
     answers: np.ndarray
     confidence: np.ndarray
 
+    def of_cases(self, cases: np.ndarray) -> "Ratings":
+        """Keeps the cases of an (N,) mask, and the raters who answered any of them."""
+        raters = np.isfinite(self.answers[:, cases]).any(axis=1)
+        cells = np.ix_(raters, cases)
+        return Ratings(
+            self.numbers[cases],
+            self.rows[cases],
+            self.groups[raters],
+            self.answers[cells],
+            self.confidence[cells],
+        )
+
 
 def read_ratings(path: Path, test_notes: pd.DataFrame) -> Ratings:
     """Reads a folder that `rate_notes` filled, or a table with the columns of its `ratings.csv`.
@@ -62,7 +75,7 @@ def read_ratings(path: Path, test_notes: pd.DataFrame) -> Ratings:
     table = _checked(table, path)
 
     cases = table[["case", *_IDS]].drop_duplicates().sort_values("case")
-    rows = pd.MultiIndex.from_frame(test_notes[_IDS]).get_indexer(pd.MultiIndex.from_frame(cases[_IDS]))
+    rows = study.rows_of(cases, test_notes)
     remedy = "Give eval_notes the data, filters and --seed that rate_notes had."
     if (rows < 0).any():
         raise UserError(
@@ -94,7 +107,7 @@ def _checked(table: pd.DataFrame, path: Path) -> pd.DataFrame:
                 f"{path}: {name} has {table[name][values.isna()].iloc[0][:20]!r}. It must be {allowed}."
             )
         table[name] = values
-    table["rater"] = table["rater"].map(study.name_key)
+    table["rater"] = table["rater"].map(name_key)
     if (table["rater"] == "").any():
         raise UserError(f"{path}: an answer has no rater. Fill the name in on every row.")
     if table["rater"].nunique() > study.MAX_RATERS:

@@ -1,14 +1,16 @@
 """Who was studied: the flow, Table 1, note lengths and diagnoses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from medcas_jax.report import charts, cohort_flow, small_counts
-from medcas_jax.report.page import Block, Cell, Chart, Section, Table
+from medcas_jax.report.page import Block, Cell, Chart, Paragraph, Section, Table
 from notes_baseline.dataset import NotesDataset
 from notes_baseline.demographics import adjusted_charlson, category
+from notes_baseline.report import terms
+from notes_baseline.splits import Split
 
 _PRIOR = {
     "selected": "Prior admissions are the patient's selected stays in the 12 months before admission.",
@@ -37,9 +39,22 @@ def flow_section(dataset: NotesDataset) -> Section:
     return cohort_flow.flow_section(dataset.flow, sentences)
 
 
+def outcome_paragraph(dataset: NotesDataset, split: Split) -> Paragraph:
+    """Says what is forecast, and how common it is. A count that Table 1 lacks could uncover a hidden one."""
+    text, labels = terms.outcome(dataset.rules), dataset.labels[split.test]
+    readmitted = small_counts.format_share(labels.sum(), len(labels))
+    if readmitted != small_counts.HIDDEN and not _has_small_part(dataset, split):
+        text += f" It followed {readmitted} of the {len(labels):,} test notes."
+    return Paragraph(text)
+
+
+def _has_small_part(dataset: NotesDataset, parts: Iterable[np.ndarray]) -> bool:
+    return small_counts.is_small(*(dataset.notes["patient_id"].iloc[part].nunique() for part in parts))
+
+
 def _table_one(dataset: NotesDataset, parts: Mapping[str, np.ndarray]) -> Table:
     notes = dataset.notes
-    if small_counts.is_small(*(notes["patient_id"].iloc[part].nunique() for part in parts.values())):
+    if _has_small_part(dataset, parts.values()):
         parts = {"All": np.concatenate(list(parts.values()))}  # The flow's total would uncover a small part.
     rows: list[list[Cell]] = [
         ["Notes", *(small_counts.format_count(len(part)) for part in parts.values())],

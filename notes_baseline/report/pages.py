@@ -7,7 +7,8 @@ import pandas as pd
 
 from medcas_jax.report.page import Section, write_page
 from notes_baseline.model import fit_model
-from notes_baseline.report import cohort, performance, weights
+from notes_baseline.raters.scoring import SVMS, Comparison
+from notes_baseline.report import cohort, people, performance, terms, weights
 from notes_baseline.scoring import Predictions
 from notes_baseline.settings import SEQUENCE_MODELS, Cell
 from notes_baseline.study import Study
@@ -21,6 +22,7 @@ def study_sections(
     sweep: pd.DataFrame | None = None,
     between_repeats: bool = False,
     predictions: Predictions | None = None,
+    raters: Comparison | None = None,
 ) -> list[Section]:
     """Returns the report of a study.
 
@@ -29,24 +31,31 @@ def study_sections(
         sweep: What `sweep_topics` returned.
         between_repeats: Whether to show the paper's intervals too.
         predictions: Those of a saved model, to draw in place of the best cell's.
+        raters: The rater study, whose conclusion then opens the report.
     """
     search = study.search
     shown = study.main_comparison() or [study.best(study.cells)]
-    curves = {performance.cell_label(cell): study.predictions(cell) for cell in shown}
+    curves = {terms.cell_label(cell): study.predictions(cell) for cell in shown}
     if predictions is not None:
-        curves[performance.cell_label(shown[0])] = predictions
+        curves[terms.cell_label(shown[0])] = predictions
+    cells = [cell for cell in study.cells if cell.model not in SEQUENCE_MODELS]
+    with_topics = [cell for cell in cells if "lda" in cell.blocks]
     sections = [
+        *([people.conclusion_section(raters, search.dataset.rules)] if raters else []),
         performance.summary_section(study),
+        terms.terms_section([*study.results, *(SVMS.values() if raters else ())]),
+        cohort.flow_section(search.dataset),
         cohort.cohort_section(search.dataset, {"Train": search.split.train, "Test": search.split.test}),
         performance.table_section(study, between_repeats),
         performance.curves_section(curves, search.settings.seed),
     ]
-    cells = [cell for cell in study.cells if cell.model not in SEQUENCE_MODELS]
     if cells:
         sections.append(weights.weights_section(search, fit_model(search, _linear(study, cells))))
-    if with_topics := [cell for cell in cells if "lda" in cell.blocks]:
+    if raters:
+        sections.append(people.details_section(raters))
+    if with_topics:
         sections.append(weights.topics_section(search, fit_model(search, _linear(study, with_topics)), sweep))
-    return [*sections, cohort.flow_section(search.dataset)]
+    return sections
 
 
 def write_report(folder: Path, sections: Sequence[Section], source: str, simulated: bool) -> None:

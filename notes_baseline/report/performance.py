@@ -12,26 +12,13 @@ from medcas_jax.report import charts, small_counts
 from medcas_jax.report.charts import Series
 from medcas_jax.report.page import Block, Chart, KeyFigure, KeyFigures, Paragraph, Section, Table
 from medcas_jax.report.run.curves import Sample, calibration_chart
+from notes_baseline.report.cohort import outcome_paragraph
+from notes_baseline.report.terms import AUC, cell_label, describe, feature_label, model_label
 from notes_baseline.scoring import Predictions, score
 from notes_baseline.settings import WORDS, Cell
 from notes_baseline.study import Study, without_text
 
-_NAMES = {
-    "demographics": "Demographics",
-    "tfidf": "TF-IDF",
-    "lda": "LDA",
-    "prpa": "PrPA",
-    WORDS: "Words in order",
-}
 _DIAGONAL = Series("", [0, 1], [0, 1], guide=True)
-
-
-def feature_label(features: str) -> str:
-    return " + ".join(_NAMES[block] for block in features.split("+"))
-
-
-def cell_label(cell: Cell) -> str:
-    return f"{cell.model.upper()} on {feature_label(cell.features)}"
 
 
 def verdict(study: Study) -> str:
@@ -43,42 +30,49 @@ def verdict(study: Study) -> str:
     gain = study.gain(pair[0])
     finding = "better than" if gain.low > 0 else "worse than" if gain.high < 0 else "not clearly differ from"
     return (
-        f"With notes, {cell_label(pair[0])} does {finding} demographics and prior admissions alone: the "
+        f"With notes, {describe(pair[0])} does {finding} demographics and prior admissions alone: the "
         f"paired gain in AUC is {gain.format('+.3f')}."
     )
 
 
 def summary_section(study: Study) -> Section:
-    blocks: list[Block] = [Paragraph(verdict(study))]
+    blocks: list[Block] = [
+        outcome_paragraph(study.search.dataset, study.search.split),
+        Paragraph(verdict(study)),
+    ]
     if pair := study.main_comparison():
         figures = [
-            _figure(study.results[pair[0]].auc, f"AUC with text: {cell_label(pair[0])}"),
-            _figure(study.results[pair[1]].auc, f"AUC without: {cell_label(pair[1])}"),
+            _figure(study.results[pair[0]].auc, "AUC with the notes"),
+            _figure(study.results[pair[1]].auc, "AUC without them"),
             _figure(study.gain(pair[0]), "Paired gain", "+.3f"),
         ]
         chosen = "Both are scored on the same test patients, who had no part in choosing or tuning them."
         blocks += [KeyFigures(figures), Paragraph(chosen)]
-    return Section("Do the notes help?", blocks)
+    return Section("Do the notes help?", [*blocks, Paragraph(AUC)])
 
 
 def table_section(study: Study, between_repeats: bool) -> Section:
     settings, results = study.search.settings, study.results
     method = (
         f"Each cell is the mean test AUC of {study.repeats} random searches of {study.draws} settings, by "
-        f"{settings.folds}-fold cross-validation. The 95% intervals come from resampling test patients. "
-        f"LDA has {settings.topics} topics; PrPA is prior admissions."
+        f"{settings.folds}-fold cross-validation. The 95% intervals come from resampling test patients."
     )
+    if any("lda" in cell.blocks for cell in study.cells):
+        method += f" There are {settings.topics} topics."
     references = [without_text(cell) for cell in study.cells if cell.reads_text]
     blocks = [
         _grid([*study.cells, *references], lambda cell: str(results[cell].auc), "Table 2. Test AUC", method)
     ]
     if references:
+        paired = "Paired, against the same classifier without text."
+        if any(WORDS in cell.blocks for cell in study.cells):
+            paired += " A network that reads words in order is set against logistic regression."
         blocks.append(
             _grid(
                 [cell for cell in study.cells if cell.reads_text],
                 lambda cell: study.gain(cell).format("+.3f"),
                 "Gain in AUC over demographics and prior admissions",
-                "Paired, against the same classifier without text; for LSTM and HAN, against LR.",
+                paired,
             )
         )
     if between_repeats:
@@ -102,7 +96,9 @@ def curves_section(models: Mapping[str, Predictions], seed: int) -> Section:
     table = Table(
         ["Model", "AUC", "Brier score", "Observed / expected"],
         rows,
-        note="One model each: the best setting of all, calibrated on out-of-fold scores of training notes.",
+        note="One model each: the best setting of all, calibrated on out-of-fold scores of training notes. "
+        "The Brier score is the mean squared error of the risks: lower is better. Observed / expected is 1 "
+        "when the risks add up to the number of readmissions.",
     )
     samples = {name: _sample(predictions, seed) for name, predictions in models.items()}
     calibration = calibration_chart(
@@ -120,7 +116,10 @@ def curves_section(models: Mapping[str, Predictions], seed: int) -> Section:
         x_percent=True,
         y_percent=True,
     )
-    return Section("ROC and calibration", [table, Chart(roc, "ROC on the scored notes."), *calibration])
+    return Section(
+        "ROC and calibration",
+        [table, Chart(roc, "ROC: the share of readmissions caught, against false alarms."), *calibration],
+    )
 
 
 def _figure(value: Interval, label: str, spec: str = ".3f") -> KeyFigure:
@@ -138,7 +137,7 @@ def _grid(cells: list[Cell], text: Callable[[Cell], str], caption: str, note: st
         ]
         for name in feature_sets
     ]
-    return Table(["Features", *(model.upper() for model in models)], rows, caption, note)
+    return Table(["Features", *map(model_label, models)], rows, caption, note)
 
 
 def _roc(name: str, predictions: Predictions) -> Series:

@@ -7,7 +7,7 @@ from scipy import sparse
 from medcas_jax.report import charts, small_counts
 from medcas_jax.report.page import Block, Cell, Chart, Section, Table
 from notes_baseline.model import NotesModel
-from notes_baseline.report.performance import cell_label
+from notes_baseline.report.terms import describe
 from notes_baseline.scorers import Linear
 from notes_baseline.search import Search
 
@@ -30,7 +30,7 @@ def weights_section(search: Search, model: NotesModel) -> Section:
         columns.loc[columns["block"] == "lda", "name"] = names
     top = columns.loc[columns["weight"].abs().nlargest(20).index]
     caption = (
-        f"Figure 1. The {len(top)} largest weights of {cell_label(model.cell)}. A positive one "
+        f"Figure 1. The {len(top)} largest weights of {describe(model.cell)}. A positive one "
         f"raises the risk. They are associations, not causes. {_RARE_NOTE}"
     )
     return Section(
@@ -47,10 +47,11 @@ def topics_section(search: Search, model: NotesModel, sweep: pd.DataFrame | None
         [str(topic + 1), words[topic], f"{shares[topic]:.1%}", f"{weights[topic]:+.3f}"]
         for topic in np.argsort(-np.abs(weights), kind="stable")
     ]
-    note = f"Weights are those of {cell_label(model.cell)}, largest first. {_RARE_NOTE}"
+    note = f"Weights are those of {describe(model.cell)}, largest first. {_RARE_NOTE}"
     blocks: list[Block] = [Table(["Topic", "Likeliest words", "Share of text", "Weight"], rows, "", note, 2)]
     return Section(
-        "Topics", blocks if sweep is None else [_sweep_table(sweep, search.settings.topics), *blocks]
+        "Appendix: the topics",
+        blocks if sweep is None else [_sweep_table(sweep, search.settings.topics), *blocks],
     )
 
 
@@ -59,7 +60,8 @@ def _sweep_table(sweep: pd.DataFrame, used: int) -> Table:
         ["Topics", "Mean", *(f"Seed {number + 1}" for number in sweep)],
         [[topics, aucs.mean(), *aucs] for topics, aucs in sweep.iterrows()],
         "How many topics",
-        f"Cross-validated AUC of LR on topics alone, on training notes. The study uses {used}.",
+        "Cross-validated AUC of logistic regression on topics alone, on training notes. "
+        f"The study uses {used}.",
         strong_rows=np.flatnonzero(sweep.index == used).tolist(),
     )
 

@@ -1,9 +1,13 @@
 """Invented test notes, and scripted raters."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from notes_baseline.dataset import standard_notes
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def invented_notes(num_patients=200):
@@ -23,7 +27,7 @@ def invented_notes(num_patients=200):
 
 def rate(study, name, group, wrong_every, count=75):
     """Gives the right answer with confidence 5, but on every `wrong_every`-th case the wrong one, with 1."""
-    index = study.join(name, group)
+    index = study.add(name, group)
     for number, outcome in enumerate(study.cases["readmitted"][:count], 1):
         wrong = number % wrong_every == 0
         study.answer(index, number, bool(outcome) != wrong, 1 if wrong else 5)

@@ -1,125 +1,201 @@
-"""The whole study through the commands, with scripted answers in a headless browser."""
+"""The study's pages as raters and the lead use them, in each browser."""
 
-import contextlib
-import socket
-import subprocess
-import sys
-from pathlib import Path
-from urllib.parse import urlsplit
+import threading
 
-import numpy as np
-import pandas as pd
 import pytest
+from playwright.sync_api import expect
+from werkzeug.serving import make_server
 
-from notes_baseline.commands import eval_notes, rate_notes
-from tests.browser import browser  # noqa: F401
+from notes_baseline.raters.server import create_app
+from notes_baseline.raters.study import Study, choose_cases
+from tests.browser import each_browser  # noqa: F401
+from tests.raters.scripted import rate
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\">"
+NOTE = "\n".join([MARKUP, *(f"Line {number} of a long note." for number in range(150))])
+SCROLLING = ["ArrowDown", "ArrowUp", "ArrowLeft", "ArrowRight", "Space", "Shift+Space", "Control+ArrowDown"]
 
 
 @pytest.fixture
-def data(tmp_path):
-    """Long notes in which "unsettled" goes with a readmission."""
-    rng = np.random.default_rng(0)
-    back = rng.random(400) < 0.36
-    words = "mood sleep family clinic housing insight appetite therapy plan review".split()  # noqa: SIM905
-    texts = [
-        f"{MARKUP}\n{'unsettled' if own else 'calm'}\n" + "\n".join(rng.choice(words, 80)) for own in back
-    ]
-    table = {"patient_id": range(400), "visit_id": 1, "text": texts, "readmitted": back.astype(int)}
-    table |= {"age": rng.integers(20, 80, 400), "prior_admissions": rng.poisson(2 + 2 * back)}
-    pd.DataFrame(table).to_csv(tmp_path / "notes.csv", index=False)
-    return f"--data={tmp_path / 'notes.csv'}"
+def study(tmp_path, notes):
+    return Study(tmp_path, choose_cases(notes.assign(text=NOTE), 0))
 
 
-@contextlib.contextmanager
-def serving(*arguments):
-    """Yields the address that the command prints, and ends by killing it without warning."""
-    command = [sys.executable, Path(__file__).parents[2] / "bin" / "rate_notes", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield next(line for line in process.stdout if line.startswith("Open ")).split()[1]
-        finally:
-            process.kill()
+@pytest.fixture(scope="module")
+def page(each_browser):  # noqa: F811
+    return each_browser.new_page()
 
 
-def start(page, address, name, group):
-    page.goto(address)
-    page.get_by_label("Your name").fill(name)
-    page.get_by_label(group, exact=True).check()
+@pytest.fixture
+def visit(study, page):
+    """Serves the study, and gives a function that opens one of its pages."""
+    server = make_server("127.0.0.1", 0, create_app(study, 180, simulated=True), threaded=True)
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+
+    def visit(path, width=1280, height=720):
+        token = study.lead_token if path == "/lead/" else study.token
+        page.set_viewport_size({"width": width, "height": height})
+        page.goto(f"http://127.0.0.1:{server.port}{path}?token={token}")
+
+    yield visit
+    page.goto("about:blank")
+    server.shutdown()
+    server.server_close()
+
+
+def shows(page, text):
+    expect(page.locator("body")).to_contain_text(text, timeout=20_000)
+    page.wait_for_load_state()
+
+
+def settle(page):
+    """Skips the moment for which a new page takes no press."""
+    page.evaluate("document.getAnimations().forEach(animation => animation.finish())")
+
+
+def press(page, name):
+    settle(page)
+    with page.expect_navigation():
+        page.get_by_role("button", name=name).click()
+
+
+def chosen(page):
+    return page.locator("input:checked").evaluate_all("inputs => inputs.map(input => input.value)")
+
+
+def last_answer(study):
+    answer = study.raters[0].answers[-1]
+    return answer.readmit, answer.confidence
+
+
+def test_an_early_enter_and_the_down_key_change_no_answer(study, page, visit):
+    visit(f"/raters/{study.add('scripted', 'MD')}")
+    assert page.inner_text("#note").startswith(MARKUP)
+    for key in ("Enter", "y", "4", "ArrowDown"):
+        page.keyboard.press(key)
+    page.wait_for_function("() => scrollY > 0")
     page.keyboard.press("Enter")
-    page.wait_for_url("**/raters/*")
+    shows(page, "Case 2 of 75")
+    assert last_answer(study) == (True, 4)
 
 
-def answer(page, numbers, truthfully=True):
-    for number in numbers:
-        page.wait_for_selector(f"h1:text-is('Case {number} of 75')")
-        page.wait_for_load_state()
-        says_yes = ("unsettled" in page.inner_text("#note")) == truthfully
-        with page.expect_navigation():
-            page.keyboard.type(("y" if says_yes else "n") + "4\n")
-        assert page.locator("#feedback").count() == (number > 25)
-        if number > 25:
-            assert page.inner_text("#feedback h2") == f"You were {'right' if truthfully else 'wrong'}"
-            page.keyboard.press("Enter")
+def test_the_keys_that_scroll_never_choose_wherever_the_focus_is(study, page, visit):
+    visit(f"/raters/{study.add('scripted', 'MD')}")
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("Yes")).to_be_focused()
+    for typed, choices in (("", []), ("y4", ["yes", "4"])):
+        page.keyboard.type(typed)
+        for control in ("[value=yes]", "[value='4']", "button"):
+            for key in SCROLLING:
+                page.focus(control)
+                page.keyboard.press(key)
+            assert chosen(page) == choices
+    assert page.evaluate("scrollY") > 0
+    assert study.raters[0].answers == ()
 
 
-def test_the_whole_study_with_a_killed_server_halfway(browser, data, tmp_path, capsys):  # noqa: F811
-    folder, context, requested = tmp_path / "study", browser.new_context(), []
-    context.on("request", lambda request: requested.append(request.url))
-    first, second = context.new_page(), context.new_page()
-    with serving(data, f"--out={folder}", "--port=0") as address:
-        assert first.goto(address.partition("?")[0]).status == 403
-        start(first, address, "=scripted <b>1</b>", "MD")
-        start(second, address, "scripted 2", "non-MD")
-        assert first.inner_text("#who") == "=scripted <b>1</b> (MD)"
-        assert first.inner_text("#note").startswith(MARKUP)
-        assert first.inner_text("#note") == second.inner_text("#note")
-        first.keyboard.press("Space")
-        first.wait_for_function("() => scrollY > 0")
-        for number in range(1, 4):
-            answer(first, [number])
-            answer(second, [number], truthfully=False)
-        second.close()
-        answer(first, range(4, 38))
-        first.wait_for_selector("h1:text-is('Case 38 of 75')")
-        first.wait_for_load_state()
-        assert rate_notes.main([data, f"--out={folder}", "--port=0"]) == 2
-        assert "Another process" in capsys.readouterr().err
+def test_the_mouse_is_told_what_is_missing(study, page, visit):
+    visit(f"/raters/{study.add('scripted', 'MD')}")
+    page.get_by_label("Yes").check()
+    page.get_by_role("button").click()
+    expect(page.get_by_role("alert")).to_have_text("Choose how sure you are.")
+    page.get_by_label("A guess").check()
+    expect(page.locator("#problem")).to_be_hidden()
+    press(page, "Give final answer")
+    assert last_answer(study) == (True, 1)
 
-    first.keyboard.type("y2\n")
-    first.wait_for_selector("#problem:has-text('did not confirm')")
-    with serving(data, f"--out={folder}", f"--port={urlsplit(address).port}") as again:
-        assert again == address
-        answer(first, range(38, 76))
-        first.wait_for_selector("text=You were right on 50 of the 50")
-        start(first, address, "Scripted 2", "non-MD")
-        assert first.inner_text("h1") == "Case 4 of 75"
-    context.close()
-    assert {urlsplit(url).netloc for url in requested} == {urlsplit(address).netloc}
 
-    quick = [
-        data,
-        f"--ratings={folder}",
-        "--models=lr",
-        "--features=tfidf",
-        "--folds=2",
-        "--topics=3",
-        "--jobs=1",
+def test_a_double_tap_does_not_skip_the_feedback(study, page, visit):
+    rate(study, "scripted", "MD", 2, count=25)
+    # Time stands still on each new page, so that a slow machine taps as quickly as a fast one.
+    freeze = "document.getAnimations().forEach(animation => animation.pause())"
+    with page.add_init_script(f"addEventListener('DOMContentLoaded', () => {freeze})"):
+        visit("/raters/0", 390)
+        page.keyboard.type("n2\n")
+        shows(page, "You said No (Unsure)")
+    page.keyboard.press("Enter")
+    button = page.locator("#next").bounding_box()
+    page.mouse.click(button["x"] + 20, button["y"] + 20)
+    page.wait_for_timeout(300)
+    expect(page.locator("#feedback")).to_be_in_viewport(ratio=1)
+    settle(page)
+    page.keyboard.press("Enter")
+    shows(page, "Case 27 of 75")
+
+
+def test_a_server_that_hangs_saves_the_answer_that_the_page_shows(study, page, visit, monkeypatch):
+    may_go_on, answer = threading.Event(), study.answer
+    monkeypatch.setattr(study, "answer", lambda *given: may_go_on.wait(30) and answer(*given))
+    visit(f"/raters/{study.add('scripted', 'MD')}")
+    page.keyboard.type("y4\nn1\n")
+    shows(page, "has not confirmed this answer yet")
+    assert chosen(page) == ["yes", "4"]
+    may_go_on.set()
+    shows(page, "Case 2 of 75")
+    assert last_answer(study) == (True, 4)
+
+
+def test_the_note_the_choices_and_the_feedback_are_in_sight_at_every_width(study, page, visit):
+    rate(study, "scripted", "MD", 2, count=26)
+    for path, parts in (
+        ("/raters/0", ["[value=yes]", "button"]),
+        ("/raters/0/feedback", ["#feedback", "#next"]),
+    ):
+        visit(path)
+        for width, height in ((320, 640), (390, 700), (740, 360), (800, 900), (810, 900), (1000, 700)):
+            page.set_viewport_size({"width": width, "height": height})
+            for part in parts:
+                expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+            assert page.locator("#note").bounding_box()["width"] >= min(0.75 * width, 540)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_space_scrolls_no_line_past_the_choices_unread(study, page, visit):
+    visit(f"/raters/{study.add('scripted', 'MD')}", 390, 700)
+    page.keyboard.press("Space")
+    page.wait_for_function("() => scrollY > 200")
+    page.wait_for_timeout(400)
+    assert page.evaluate("scrollY") <= page.locator("aside").bounding_box()["y"]
+
+
+def test_a_name_like_an_earlier_one_is_asked_about(study, page, visit):
+    def give(name, group):
+        visit("/")
+        settle(page)
+        page.get_by_label("Your name").fill(name)
+        page.get_by_label(group, exact=True).check()
+        press(page, "Start")
+        shows(page, "dr smith (MD) has answered 3 of 75")
+
+    rate(study, "dr smith", "MD", 2, count=3)
+    give("Dr Smith", "MD")
+    press(page, "I am new")
+    shows(page, "Another rater is called Dr Smith")
+    give("Dr. Smith", "MD")
+    press(page, "I am new")
+    shows(page, "This is a new record for Dr. Smith")
+    give("dr smith", "non-MD")
+    page.locator("form").first.get_by_role("button", name="correct my group to non-MD").click()
+    shows(page, "Case 4 of 75")
+    assert [(rater.name, rater.group) for rater in study.raters] == [
+        ("dr smith", "non-MD"),
+        ("Dr. Smith", "MD"),
     ]
-    assert eval_notes.main([*quick, f"--out={tmp_path / 'other'}", "--seed=1"]) == 2
-    assert "not test notes of this split" in capsys.readouterr().err
-    assert eval_notes.main([*quick, f"--out={tmp_path / 'scored'}"]) == 0
-    table = pd.read_csv(tmp_path / "scored" / "raters.csv").set_index(["cases", "method"])["accuracy"]
-    assert (table["with feedback", "Average MD"], table["with feedback", "Always readmit"]) == (1, 0.36)
-    assert table["whole test set", "SVM (demographics+tfidf)"] > 0.8
-    assert table["with feedback"].index.str.startswith("SVM").sum() == 4
-    assert "Figure 2" in (tmp_path / "scored" / "report.html").read_text()
-    split = pd.read_csv(tmp_path / "scored" / "split.csv").merge(pd.read_csv(folder / "cases.csv"))
-    assert split["split"].tolist() == ["test"] * 75
 
 
-def test_a_port_in_use_is_named(data, tmp_path, capsys):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert rate_notes.main([data, f"--out={tmp_path / 'study'}", f"--port={taken.getsockname()[1]}"]) == 2
-    assert "another --port" in capsys.readouterr().err
+def test_the_lead_sees_progress_and_corrects_removes_and_restores_a_rater(study, page, visit, tmp_path):
+    def open_record():
+        settle(page)
+        page.click("summary")
+
+    rate(study, MARKUP, "MD", 2, count=3)
+    visit("/lead/", 390)
+    shows(page, f"{MARKUP} (MD): 3 of 75 answered")
+    open_record()
+    page.get_by_label("Name").fill("Sam")
+    page.get_by_label("Group").select_option("non-MD")
+    press(page, "Save")
+    for button, rows in (("Remove", 0), ("Restore", 3)):
+        open_record()
+        press(page, button)
+        assert (tmp_path / "ratings.csv").read_text().count("Sam,non-MD") == rows

@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -7,9 +8,10 @@ import pytest
 
 from medcas_jax import files
 from medcas_jax.errors import UserError
+from notes_baseline.raters.names import are_alike
 from notes_baseline.raters.server import create_app
-from notes_baseline.raters.study import Study, choose_cases
-from tests.raters.scripted import rate, rate_as_a_panel
+from notes_baseline.raters.study import Study, choose_cases, study_cases
+from tests.raters.scripted import FIXTURES, rate, rate_as_a_panel
 
 
 @pytest.fixture
@@ -44,8 +46,7 @@ def test_too_few_test_patients_are_counted(notes):
 def test_a_restart_keeps_the_token_and_the_answers_in_private_files(study, tmp_path):
     rate_as_a_panel(study)
     again = Study(tmp_path, study.cases)
-    assert (again.token, again.raters) == (study.token, study.raters)
-    assert again.join("  SCRIPTED  4", "non-MD") == 3
+    assert (again.token, again.lead_token, again.raters) == (study.token, study.lead_token, study.raters)
     assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
     assert not any("Summary" in path.read_text() for path in tmp_path.iterdir())
     assert "\n'=scripted <b>3</b>," in (tmp_path / "ratings.csv").read_text()
@@ -66,7 +67,7 @@ def test_somebody_elses_table_is_not_overwritten(tmp_path, notes):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format": 2}', "newer"), ('{"format": 1}', "damaged"), ("[", "damaged"), ("3", "damaged")],
+    [('{"format": 3}', "newer"), ('{"format": 1}', "damaged"), ("[", "damaged"), ("3", "damaged")],
 )
 def test_a_newer_or_damaged_file_is_named(study, tmp_path, text, message):
     (tmp_path / "ratings.json").write_text(text)
@@ -81,7 +82,9 @@ def test_raters_at_once_lose_no_answer(study, tmp_path):
     assert [len(rater["answers"]) for rater in saved["raters"]] == [15] * 4
 
 
-@pytest.mark.parametrize("path", ["/", "/raters/0", "/raters/0/feedback", "/static/study.js", "/elsewhere"])
+@pytest.mark.parametrize(
+    "path", ["/", "/raters/0", "/raters/0/feedback", "/lead/", "/static/study.js", "/elsewhere"]
+)
 def test_nothing_is_served_without_the_token_or_under_another_host_name(study, path):
     rate(study, "scripted", "MD", 2, count=26)
     client = create_app(study, 180, simulated=True).test_client()
@@ -120,7 +123,7 @@ def test_an_answer_is_final_and_in_order_but_may_be_sent_twice(study, call):
         assert (
             f"<p>{outcome} within 180 days." in call("/raters/0/cases/26", readmit="yes", confidence="3").text
         )
-    assert call("/raters/0/cases/26", readmit="no", confidence="3").status_code == 409
+    assert "final answer Yes (Fairly sure)" in call("/raters/0/cases/26", readmit="no", confidence="3").text
     assert call("/raters/0/cases/26", readmit="yes", confidence="5").status_code == 409
     assert len(study.raters[0].answers) == 26
     assert call("/raters/1").status_code == 404
@@ -143,8 +146,63 @@ def test_names_and_notes_stay_text(call):
     assert "&lt;b&gt;improved" in page.text
     assert page.headers["Cache-Control"] == "no-store"
     assert "default-src 'none'" in page.headers["Content-Security-Policy"]
-    assert (
-        "&lt;i&gt;Sam&lt;/i&gt; has already started as MD"
-        in call("/", name="<I>sam</i>", group="non-MD").text
-    )
+    assert "&lt;i&gt;Sam&lt;/i&gt;</strong> (MD)" in call("/", name="<I>sam</i>", group="non-MD").text
     assert call("/", name=" ", group="MD").status_code == 400
+
+
+def test_notes_without_text_are_never_cases(notes):
+    notes.loc[:199, "text"] = ["", " \n", "--", "\u200b"] * 50
+    notes.loc[200:, "text"] = "退院"
+    assert set(choose_cases(notes, 0)["text"]) == {"退院"}
+    with pytest.raises(UserError, match="each with text in a note; these notes give 0 and 0"):
+        choose_cases(notes[:200], 0)
+
+
+def test_a_study_that_began_with_a_blank_case_keeps_it_and_says_so(tmp_path, notes):
+    cases = choose_cases(notes, 0)
+    for table in (notes, cases):
+        table.loc[table["visit_id"] == cases["visit_id"][0], "text"] = ""
+    Study(tmp_path, cases).add("scripted", "MD")
+    again = Study(tmp_path, study_cases(tmp_path, notes, 0))
+    client = create_app(again, 180, simulated=True).test_client()
+    assert "This stay has no note" in client.get("/raters/0", query_string={"token": again.token}).text
+
+
+@pytest.mark.parametrize(("version", "removed"), [(1, []), (2, ["scripted 2"])])
+def test_a_study_of_each_format_resumes_whole(tmp_path, notes, version, removed):
+    fixture = FIXTURES / f"ratings-format-{version}"
+    shutil.copy(fixture / "ratings.json", tmp_path)
+    study = Study(tmp_path, study_cases(tmp_path, notes, 0))
+    assert [rater.name for rater in study.raters if rater.removed] == removed
+    assert (tmp_path / "ratings.csv").read_text() == (fixture / "ratings.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["dr smith", "Dr. Smith", "DrSmith", "Smith, J.", "John Smith", "Dr Smyth", "Ｓｍíｔｈ"],
+)
+def test_a_name_like_an_earlier_one_starts_nothing_unasked(study, call, typed):
+    study.add("Dr Smith", "MD")
+    assert "Have you started before?" in call("/", name=typed, group="MD").text
+    assert len(study.raters) == 1
+
+
+@pytest.mark.parametrize(("first", "second"), [("Dr Smith", "Dr. Jones"), ("A Li", "A Wu"), ("?", "!")])
+def test_a_shared_title_or_initial_is_no_likeness(first, second):
+    assert not are_alike(first, second)
+
+
+def test_the_raters_address_does_not_open_the_leads_page(study, call):
+    study.add("scripted", "MD")
+    assert call("/lead/").status_code == call("/lead/raters/0/remove", sure="yes").status_code == 403
+    assert study.lead_token not in call("/").text + call("/raters/0").text
+
+
+def test_removing_a_rater_leaves_the_others_tabs_on_their_own_records(study, call):
+    rate(study, "first", "MD", 2, count=2)
+    rate(study, "second", "MD", 2, count=2)
+    study.set_removed(0, True)
+    assert call("/raters/0/cases/3", readmit="yes", confidence="3").status_code == 410
+    assert "second (MD)" in call("/raters/1/cases/3", readmit="yes", confidence="3").text
+    assert [len(rater.answers) for rater in study.raters] == [2, 3]
+    assert "has removed this rater" in call("/", name="First", group="MD").text
