@@ -11,7 +11,9 @@ _FAULTS = """smallest => {
   const drawn = new Map(), texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
   while (texts.nextNode()) {
     const text = texts.currentNode.data.trim(), parent = texts.currentNode.parentElement;
-    const box = parent.getBoundingClientRect(), chart = parent.ownerSVGElement;
+    const letters = document.createRange();
+    letters.selectNode(texts.currentNode);
+    const box = letters.getBoundingClientRect(), chart = parent.ownerSVGElement;
     if (!text || !box.width) continue;
     const scale = chart ? chart.getBoundingClientRect().width / chart.viewBox.baseVal.width : 1;
     const size = scale * parseFloat(getComputedStyle(parent).fontSize);
