@@ -4,7 +4,6 @@ import dataclasses
 from xml.etree import ElementTree
 
 import numpy as np
-import pytest
 
 from medcas_jax.methods import METHODS
 from medcas_jax.metrics.groups import GROUP_METRICS
@@ -15,9 +14,7 @@ from medcas_jax.report.comparison.assembly import report_sections
 from medcas_jax.report.comparison.descriptions import describe
 from medcas_jax.report.comparison.export import write_comparison
 from medcas_jax.report.comparison.findings import Findings, Result
-from tests.browser import browser  # noqa: F401
 from tests.metrics.cohorts import random_cohort
-from tests.report.legibility import legibility_faults
 
 METRICS = [sheets.WAIT, *GROUP_METRICS, "auc_30d", "brier_30d", "auc_180d", "brier_180d"]
 # Each method's values less MEDCAS's. Resampling moves a difference by up to 0.01 either way.
@@ -39,13 +36,6 @@ def findings_of(*names):
         results[name] = Result(np.broadcast_to(values, (1, 6, *values.shape)), METRICS, [], 0)
     split = np.where(np.arange(400) < 250, Split.TEST, Split.TRAIN)
     return Findings(cohort, split, names, results, {}, {}, {name: {} for name in names}, [0])
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("comparison")
-    write_comparison(folder, findings_of(*SHIFTS))
-    return folder
 
 
 def test_each_method_gets_the_verdict_of_its_paired_intervals():
@@ -86,17 +76,12 @@ def test_table_two_does_not_give_a_total_that_the_flow_leaves_out():
     assert rows[:2] == [["Patients", f"{flow[2].patients:,}"], ["Visits", f"{flow[2].number:,}"]]
 
 
-def test_each_figure_is_a_file_that_stands_alone(folder):
-    drawn = sorted((folder / "figures").glob("*.svg"))
-    assert len(drawn) == (folder / "report.html").read_text().count("<figure")
+def test_each_figure_is_a_file_that_stands_alone(tmp_path):
+    write_comparison(tmp_path, findings_of("medcas", "lace", "repeat"))
+    drawn = sorted((tmp_path / "figures").glob("*.svg"))
+    assert len(drawn) == (tmp_path / "report.html").read_text().count("<figure")
     assert {"risks_auc_30d", "risks_brier_30d", "figure_2_lengths"} <= {path.stem for path in drawn}
     texts = {path.stem: " ".join(ElementTree.parse(path).getroot().itertext()) for path in drawn}
     assert all("Simulated patients." in text for text in texts.values())
     assert "repeat" in texts["figure_5_recall_at_10"]
     assert all(path.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for path in drawn)
-
-
-def test_the_page_reads_on_a_phone_and_in_print(folder, browser):  # noqa: F811
-    page = browser.new_page()
-    page.goto((folder / "report.html").as_uri())
-    assert legibility_faults(page) == []

@@ -1,4 +1,4 @@
-"""The cohort's page, a patient's, and the blocks that any page is made of, in a browser."""
+"""Each kind of page, and the blocks that any page is made of, in each browser."""
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,12 @@ from medcas_jax.metrics.bootstrap import Interval
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.report import charts, page
 from medcas_jax.report.cohort import write_cohort_report
+from medcas_jax.report.comparison.assembly import report_sections, write_report
 from medcas_jax.report.patient import PatientStory, write_patient_page
 from medcas_jax.simulation.hospital import simulate_hospital
-from tests.browser import browser  # noqa: F401
+from tests.browser import each_browser  # noqa: F401
 from tests.report.legibility import legibility_faults
+from tests.report.test_comparison_report import SHIFTS, findings_of
 
 LABELS = [
     "Other screening for suspected conditions (not mental disorders or infectious disease), and more",
@@ -24,6 +26,11 @@ LABELS = [
 def write_cohort(path):
     cohort = load_cohort(simulate_hospital(600))
     write_cohort_report(path.parent, cohort, cohort, np.arange(600) % 3)
+
+
+def write_comparison(path):
+    findings = findings_of(*SHIFTS)
+    write_report(path, findings, report_sections(findings))
 
 
 def write_patient(path, stays=60, days_apart=45):
@@ -60,9 +67,19 @@ def write_blocks(path):
     page.write_page(path, "Blocks", [page.Section("Blocks", blocks)])
 
 
-@pytest.mark.parametrize("write", [write_cohort, write_patient, write_new_patient, write_blocks])
-def test_the_page_reads_on_a_phone_and_in_print(write, browser, tmp_path):  # noqa: F811
-    write(tmp_path / "report.html")
-    tab = browser.new_page()
-    tab.goto((tmp_path / "report.html").as_uri())
+WRITERS = [write_cohort, write_comparison, write_patient, write_new_patient, write_blocks]
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    paths = {write: tmp_path_factory.mktemp("page") / "report.html" for write in WRITERS}
+    for write, path in paths.items():
+        write(path)
+    return paths
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_the_page_reads_on_a_phone_and_in_print(write, pages, each_browser):  # noqa: F811
+    tab = each_browser.new_page()
+    tab.goto(pages[write].as_uri())
     assert legibility_faults(tab) == []
