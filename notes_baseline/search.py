@@ -77,8 +77,8 @@ class Search:
             (split.train, split.test),
         ]
         self._trials: dict[Cell, Trials] = {}
-        with self.workers.starting(_fit_cells):
-            self.inputs = Inputs.of(dataset, self.settings.by_script)
+        self.workers.start()
+        self.inputs = Inputs.of(dataset, self.settings.by_script)
         if self.settings.min_patients > 1:
             shared = self.inputs.counts[split.train].shared_words(groups, self.settings.min_patients)
             self.inputs = self.inputs.with_words(shared)

@@ -2,24 +2,21 @@
 
 import contextlib
 import dataclasses
-import os
-import signal
-import threading
-import time
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
-from typing import Any
 
 import joblib
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from medcas_jax import workers
 from medcas_jax.errors import UserError
 from notes_baseline.storage import Arrays, read_arrays, write_arrays
 
 Task = Callable[[], Arrays]
+
+_MODULES = ("notes_baseline.search", "gensim.models", "xgboost")
+_DASK_WAIT_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +40,12 @@ class Workers:
         for name, path in paths.items():
             with contextlib.suppress(FileNotFoundError, UserError):  # Not done yet, or damaged: do it again.
                 results[name] = read_arrays(path)
-        calls = [joblib.delayed(_perform)(name, task) for name, task in tasks.items() if name not in results]
-        if not calls:
+        left = {name: task for name, task in tasks.items() if name not in results}
+        if not left:
             return results
+        finished = _on_dask(self.dask, left) if self.dask else _on_cores(self._count, left)
         progress = tqdm(desc=title, total=len(tasks), initial=len(results), disable=None, leave=False)
-        with progress, threadpool_limits(1), self._backend(), _dispatch(calls) as finished:
+        with progress, contextlib.closing(finished):
             for name, result in finished:
                 if paths:
                     write_arrays(paths[name], result)
@@ -55,73 +53,48 @@ class Workers:
                 progress.update()
         return results
 
-    @contextlib.contextmanager
-    def starting(self, function: Callable[..., object]) -> Iterator[None]:
-        """Has this machine's workers start and import a function's module while the block runs."""
-        if self.dask is not None:
-            yield
-            return
-        with self._backend():
-            calls = [joblib.delayed(callable)(function)] * joblib.effective_n_jobs(None)
-            with _dispatch(calls) as started:
-                try:
-                    yield
-                finally:
-                    list(started)
+    def start(self) -> None:
+        """Has this machine's workers get ready while the caller goes on."""
+        if not self.dask and self._count > 1:
+            workers.start_server(_MODULES)
 
     def remembered(self, name: str, task: Task) -> Arrays:
         """Runs one task in this process, unless its result is kept."""
         return dataclasses.replace(self, jobs=1, dask=None).run(name, {name: task})[name]
 
-    @contextlib.contextmanager
-    def _backend(self) -> Iterator[None]:
-        if self.dask is None:
-            start = {"initializer": _serve, "initargs": (os.getpid(),), "inner_max_num_threads": 1}
-            try:
-                with joblib.parallel_config("loky", n_jobs=self.jobs or -1, **start):
-                    yield
-            except BrokenExecutor as error:
+    @property
+    def _count(self) -> int:
+        return self.jobs or joblib.cpu_count()
+
+
+def _on_cores(count: int, tasks: Mapping[str, Task]) -> Generator[tuple[str, Arrays], None, None]:
+    jobs = [workers.Job(name, task) for name, task in tasks.items()]
+    with contextlib.closing(workers.run_jobs(jobs, count, _MODULES)) as answers:
+        for job, answer in answers:
+            if isinstance(answer, workers.Crash):
                 raise UserError(
-                    "A worker was killed, most likely for lack of memory. Carry on with fewer --jobs."
-                ) from error
-            return
-        try:
-            from distributed import Client
-        except ImportError as error:
-            raise UserError("--dask needs Dask: pip install 'medcas[dask]'.") from error
-        try:
-            client = Client(self.dask, timeout=10)
-        except (OSError, ValueError) as error:
-            raise UserError(
-                f"No Dask scheduler answers at --dask={self.dask}. Give its address as tcp://HOST:PORT."
-            ) from error
-        with client, joblib.parallel_config("dask", n_jobs=-1, wait_for_workers_timeout=600):
-            yield
+                    "A worker was killed twice, most likely for lack of memory. "
+                    "Free some, and give the same command again."
+                )
+            yield job.name, answer
 
 
-@contextlib.contextmanager
-def _dispatch(calls: list[Any]) -> Iterator[Iterator[Any]]:
-    # No memory maps: they would put patients' word counts in a temporary folder.
-    results = joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls)
+def _on_dask(address: str, tasks: Mapping[str, Task]) -> Generator[tuple[str, Arrays], None, None]:
     try:
-        yield results
-    finally:
-        with warnings.catch_warnings(action="ignore"):  # After an error, joblib warns of the tasks left over.
-            results.close()
+        from distributed import Client
+    except ImportError as error:
+        raise UserError("--dask needs Dask: pip install 'medcas[dask]'.") from error
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"No Dask scheduler answers at --dask={address}. Give its address as tcp://HOST:PORT."
+        ) from error
+    with client, joblib.parallel_config("dask", n_jobs=-1, wait_for_workers_timeout=_DASK_WAIT_SECONDS):
+        calls = [joblib.delayed(_perform)(name, task) for name, task in tasks.items()]
+        yield from joblib.Parallel(return_as="generator_unordered", batch_size=1)(calls)
 
 
 def _perform(name: str, task: Task) -> tuple[str, Arrays]:
     threadpool_limits(1)  # The number of threads changes the order of sums. Other tasks rely on it staying.
     return name, task()
-
-
-def _serve(parent: int) -> None:
-    """Leaves Ctrl-C to the parent, and ends this worker if the parent is killed outright."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import multiprocessing
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import joblib
 import numpy as np
 from tqdm import tqdm
 
-from medcas_jax.comparison import workers
+from medcas_jax import runtime, workers
 from medcas_jax.comparison.fitting import Bench
 from medcas_jax.comparison.plan import Entry, Plan
 from medcas_jax.errors import UserError
@@ -21,6 +22,7 @@ from medcas_jax.report.comparison.findings import MAIN, Findings
 _log = logging.getLogger(__name__)
 
 _MOST_WORKERS = 8  # Each holds the cohort and its own compiled programs.
+_MODULES = ("medcas_jax.comparison.fitting", "orbax.checkpoint", "xgboost")
 
 
 def compare(
@@ -66,12 +68,12 @@ def _fit(bench: Bench, entries: Sequence[Entry], count: int) -> dict[str, str]:
         # One pass of MEDCAS gives the embeddings for all of a learner's regressions.
         groups.setdefault(entry.name.partition(":")[0] if entry.needs_main else entry.name, []).append(entry)
     jobs = [
-        workers.Job(name, functools.partial(bench.run, group), MAIN if group[0].needs_main else None)
+        workers.Job(name, functools.partial(_run, bench, group), MAIN if group[0].needs_main else None)
         for name, group in groups.items()
     ]
     failures: dict[str, str] = {}
     bar = tqdm(desc="Comparing", total=len(entries), unit="method", leave=False, disable=None)
-    with bar, contextlib.closing(workers.run_jobs(jobs, count)) as answers:
+    with bar, contextlib.closing(workers.run_jobs(jobs, count, _MODULES)) as answers:
         for job, answer in answers:
             if isinstance(answer, workers.Crash):
                 reason = f"Its process ended twice with code {answer.exit_code}, perhaps for lack of memory."
@@ -84,6 +86,12 @@ def _fit(bench: Bench, entries: Sequence[Entry], count: int) -> dict[str, str]:
                     )
             bar.update(len(groups[job.name]))
     return failures
+
+
+def _run(bench: Bench, entries: Sequence[Entry]) -> dict[str, str]:
+    if multiprocessing.parent_process():
+        runtime.cache_compilations()
+    return bench.run(entries)
 
 
 def _urgency(entry: Entry) -> tuple[bool, ...]:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medcas_jax import evaluation, methods
-from medcas_jax.comparison import study, tuning, workers
+from medcas_jax import evaluation, methods, workers
+from medcas_jax.comparison import study, tuning
 from medcas_jax.comparison.plan import SWEEPS, Entry, Plan, make_plan
 from medcas_jax.errors import UserError
 from medcas_jax.method import Problem, configure, split_rows

@@ -14,6 +14,7 @@ import pytest
 
 from medcas_jax.errors import UserError
 from notes_baseline.commands import eval_notes
+from notes_baseline.settings import feature_set
 from notes_baseline.workers import Workers
 from tests.notes.corpus import data_flag, labelled_notes
 
@@ -81,9 +82,16 @@ def test_a_kept_result_is_not_made_again_and_a_damaged_one_is(tmp_path):
     assert workers.run("", again)["task"]["value"] == 0
 
 
-def test_a_worker_that_dies_is_named():
-    with pytest.raises(UserError, match="fewer --jobs"):
-        Workers(jobs=2).run("", {"task": functools.partial(os._exit, 1)})
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        (functools.partial(os._exit, 1), "lack of memory"),
+        (functools.partial(feature_set, "bert"), "Join any"),
+    ],
+)
+def test_a_worker_that_dies_or_refuses_is_named(task, message):
+    with pytest.raises(UserError, match=message):
+        Workers(jobs=2).run("", {"task": task, "other": dict})
 
 
 def test_a_wrong_dask_address_is_named():

@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 # A part may import those before it.
-SHARED = "errors settings files ownership output cli runtime forecast curves records simulation"
+SHARED = "errors settings files ownership output cli runtime workers forecast curves records simulation"
 SHARED += " inputs metrics recalibration report evaluation"
 MODELS = "model training encoding packing batching method neural baselines methods format_1 runs scoring"
 ORDER = f"{SHARED} {MODELS} comparison prediction api __init__ commands".split()

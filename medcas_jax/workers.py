@@ -10,20 +10,18 @@ import multiprocessing
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
-from multiprocessing import connection
+from multiprocessing import connection, forkserver
 from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
 from medcas_jax import runtime
 
-# Imported once, by a server from which each worker is forked. None of these starts a thread or a device.
-_PRELOADED = ["medcas_jax.comparison.fitting", "orbax.checkpoint", "xgboost"]
-
 
 class Job(NamedTuple):
-    """Work that returns something small, and the name of a job that must end before it starts."""
+    """Work to do, and the name of a job that must end before it starts."""
 
     name: str
     work: Callable[[], Any]
@@ -36,16 +34,20 @@ class Crash(NamedTuple):
     exit_code: int | None
 
 
-def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, Any], None, None]:
+def run_jobs(
+    jobs: Sequence[Job], workers: int, modules: Sequence[str] = ()
+) -> Generator[tuple[Job, Any], None, None]:
     """Starts jobs in order, and yields each with its answer as it ends. One worker is this process.
 
     Closing the iterator stops the workers, which first save any training that is under way.
 
-    Raises:
-        OSError: If a job does.
+    Args:
+        jobs: What to do. An error that one raises is raised here.
+        workers: How many at once.
+        modules: See `start_server`.
     """
     if workers == 1 or len(jobs) == 1:
-        yield from ((job, _perform(job)) for job in jobs)
+        yield from ((job, _perform(job, modules)) for job in jobs)
         return
     waiting = list(jobs)
     crashed: set[str] = set()
@@ -59,12 +61,12 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, Any], No
                 room = 1 if crashed & {job.name, *active} else workers
                 if not blocked and len(running) < room:
                     waiting.remove(job)
-                    _start(job, running)
+                    _start(job, modules, running)
             for pipe in connection.wait(list(running)):
                 job, process = running[pipe]
                 answer = _collect(pipe, process)
                 del running[pipe]
-                if isinstance(answer, OSError | KeyboardInterrupt):
+                if isinstance(answer, BaseException):
                     raise answer
                 if isinstance(answer, Crash) and job.name not in crashed:
                     crashed.add(job.name)
@@ -79,17 +81,22 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, Any], No
             pipe.close()
 
 
-def _start(job: Job, running: dict[Any, tuple[Job, Any]]) -> None:
-    can_fork = "forkserver" in multiprocessing.get_all_start_methods()
-    context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
-    if can_fork:
-        from multiprocessing import forkserver
+def start_server(modules: Sequence[str]) -> None:
+    """Starts the process from which workers are forked, unless it runs, and does not wait for it.
 
-        context.set_forkserver_preload(_PRELOADED)
-        with _ctrl_c_ignored():  # The server and its workers inherit this, and leave Ctrl-C to this process.
-            forkserver.ensure_running()
+    Args:
+        modules: What the jobs need. It imports them once, so none may start a thread or a device.
+    """
+    forkserver.set_forkserver_preload([__name__, *modules])
+    with _ctrl_c_ignored():  # The server and its workers inherit this, and leave Ctrl-C to this process.
+        forkserver.ensure_running()
+
+
+def _start(job: Job, modules: Sequence[str], running: dict[Any, tuple[Job, Any]]) -> None:
+    start_server(modules)
+    context = multiprocessing.get_context("forkserver")
     reader, writer = context.Pipe(duplex=False)
-    process = context.Process(target=_serve, args=(job, writer))
+    process = context.Process(target=_serve, args=(job, modules, writer))
     with writer:
         process.start()
     running[reader] = job, process
@@ -105,21 +112,21 @@ def _collect(pipe: Any, process: Any) -> Any:
     return KeyboardInterrupt() if process.exitcode == -signal.SIGTERM else Crash(process.exitcode)
 
 
-def _perform(job: Job) -> Any:
-    for module in _PRELOADED:
+def _perform(job: Job, modules: Sequence[str]) -> Any:
+    for module in modules:
         importlib.import_module(module)
     with threadpool_limits(1):  # The number of threads changes the order of sums, and so the results.
         return job.work()
 
 
-def _serve(job: Job, pipe: Any) -> None:
+def _serve(job: Job, modules: Sequence[str], pipe: Any) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     runtime.keep_freed_memory()
-    runtime.cache_compilations()
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # Several progress bars would garble one another.
-            answer = _perform(job)
-    except (OSError, KeyboardInterrupt) as error:
+            answer = _perform(job, modules)
+    except (Exception, KeyboardInterrupt) as error:
+        error.add_note(traceback.format_exc())
         answer = error
     pipe.send(answer)
 
