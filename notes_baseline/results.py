@@ -81,6 +81,8 @@ def _trainable(search: Search, cell: Cell) -> tuple[Cell, list[str]]:
         if cell.reads_text:
             search.require_words()
     except NoWordsError:
+        if search.settings.min_df > search.settings.min_patients:
+            raise
         coded = "+".join(block for block in cell.blocks if not Cell(block, cell.model).reads_text)
         cell, settings = cell._replace(features=coded or WITHOUT_TEXT), search.settings
         return cell, [

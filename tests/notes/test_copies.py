@@ -81,6 +81,13 @@ def test_a_cohort_too_small_to_share_a_word_still_trains(tmp_path, capsys):
     run = train(tmp_path, labelled_notes(60, notes_per_patient=5), "--folds=2")
     assert run.model.cell.features == "demographics+prpa"
     assert "11 training patients" in capsys.readouterr().out
+    assert (
+        train_notes.main(
+            [data_flag(tmp_path, labelled_notes()), f"--out={tmp_path}", "--min_df=500", "--jobs=1"]
+        )
+        == 2
+    )
+    assert "lower --min_df" in capsys.readouterr().err
     assert run.predict(dataset_of(labelled_notes(3)))["p_readmit"].between(0, 1).all()
 
 
