@@ -62,7 +62,7 @@ class NotesRun:
 
     def learned_from(self, dataset: NotesDataset) -> np.ndarray:
         """Returns whether the model learned from each note, in whatever export and under whatever ids."""
-        return np.isin(_signatures(dataset, self.format), self.trained_on).any(axis=0)
+        return np.logical_or.reduce(np.isin(_signatures(dataset, self.format), self.trained_on))
 
     def unseen(self, dataset: NotesDataset) -> np.ndarray:
         """Returns the rows of patients who have no note that the model learned from."""

@@ -49,7 +49,7 @@ def tokenize(text: str, by_script: bool = True) -> list[str]:
     text = _NUMBER.sub(" NUM ", text)
     if not by_script or text.isascii():
         return _tokenizer().tokenize(text)
-    words = []
+    words: list[str] = []
     for unspaced, word in _RUN.findall(text):
         words += _characters_and_pairs(unspaced) if unspaced else [word]
     return words

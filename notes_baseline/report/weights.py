@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from medcas_jax.report import charts, small_counts
 from medcas_jax.report.page import Block, Cell, Chart, Section, Table
@@ -79,7 +78,7 @@ def _topic_words(search: Search, count: int) -> list[str]:
 def _is_common(search: Search, words: np.ndarray) -> np.ndarray:
     """One patient with many stays can bring a name past `min_df`, so words are counted by patient."""
     train = search.split.train
-    patient, _ = pd.factorize(search.dataset.notes["patient_id"].iloc[train])
-    notes_of = sparse.csr_array((np.ones(len(train)), (patient, np.arange(len(train)))))
-    by_patient = notes_of @ search.dataset.counts[train].over(words)
-    return np.bincount(by_patient.indices, minlength=len(words)) >= small_counts.SMALLEST_SHOWN
+    shared = search.inputs.counts[train].shared_words(
+        search.dataset.copies.groups[train], small_counts.SMALLEST_SHOWN
+    )
+    return pd.Index(words).isin(shared)
