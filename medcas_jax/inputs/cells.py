@@ -17,6 +17,7 @@ _CELL = (
     r"(?P<digits>[+-]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d{1,3}(?:\.\d{3})+,\d+|\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)"
     r"\s*(?P<unit>(?:[\pL%°/(\[]|[*\x{d7}]|10[*^e]\d).{0,20})?$"
 )
+_PLAIN = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[+-]?\d+)?"
 _UNIT = r"[/%°]|^(?:[mkµμnp]?g|mcg|lbs?|[cm]m|mmhg|kpa|bpm|[mdf]l|iu|meq|mmol|sec|min|hours?|days?|years?)$"
 _UNCLEAR_COMMA = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _THOUSANDS_COMMA = r",.*[,.]"
@@ -27,7 +28,7 @@ _FEWEST_PLAIN_CELLS = 10
 
 def holds_numbers(cells: pd.Series) -> bool:
     """Whether a column is numbers, perhaps with units, limits and some words, rather than categories."""
-    if pd.api.types.is_numeric_dtype(cells):
+    if _is_plain(cells):
         return True
     index, parts = _split(cells)
     parts = parts.assign(cells=np.bincount(index[index >= 0], minlength=len(parts)))
@@ -51,7 +52,7 @@ def holds_numbers(cells: pd.Series) -> bool:
 
 def comma_is_decimal(cells: pd.Series) -> bool | None:
     """What a column's other cells say of the comma in `1,250`, if they say anything."""
-    if pd.api.types.is_numeric_dtype(cells):
+    if _is_plain(cells):
         return False
     digits = _split(cells)[1]["digits"].dropna()
     for_thousands = digits.str.contains(_THOUSANDS_COMMA) | digits.str.contains(r"\.\d*$")
@@ -65,8 +66,8 @@ def read_numbers(name: str, cells: pd.Series, decimal_comma: bool | None) -> pd.
     Raises:
         UserError: If a comma may mark decimals or thousands, and `decimal_comma` does not say.
     """
-    if pd.api.types.is_numeric_dtype(cells):
-        numbers = cells.to_numpy(float, na_value=np.nan)
+    if _is_plain(cells):
+        numbers = cells.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
         return pd.DataFrame({"number": _finite(numbers), "unit": "", "is_limit": False})
     index, parts = _split(cells)
     digits = parts["digits"].fillna("nan")
@@ -116,6 +117,13 @@ def numbers_if_any(name: str, cells: pd.Series) -> np.ndarray | None:
     read = read_numbers(name, cells, comma_is_decimal(cells))
     require_one_scale(name, read)
     return read["number"].to_numpy()
+
+
+def _is_plain(cells: pd.Series) -> bool:
+    """Whether the cells are typed as numbers, or are bare ones, which are far quicker to read."""
+    return pd.api.types.is_numeric_dtype(cells) or bool(
+        cells.dropna().astype("str").str.fullmatch(_PLAIN).all()
+    )
 
 
 def _split(cells: pd.Series) -> tuple[np.ndarray, pd.DataFrame]:

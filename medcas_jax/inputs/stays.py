@@ -35,7 +35,7 @@ def odd_cells(
     inputs: Sequence[Input], cohort: Cohort, count: Callable[[int], str] = "{:,}".format
 ) -> list[str]:
     """A sentence for each input with values that were not taken as written. `count` words their number."""
-    table, sentences = stay_table(cohort), []
+    table, sentences = stay_table(cohort)[cohort.stays["is_live"]], []
     for one in (one for one in inputs if one.name in table):
         cells = table[one.name]
         if isinstance(one, Category):

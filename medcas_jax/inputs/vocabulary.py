@@ -34,7 +34,7 @@ class Vocabulary:
             perhaps `POOLED_GROUP`. That is forecast only if no other is.
         group_labels: Their readable labels.
         num_targets: How many groups are forecast.
-        inputs: The inputs other than codes and gaps.
+        inputs: The inputs other than codes and gaps, as live discharges had them.
         deaths: The column that training's deaths came from, `death_time` or `died`, if it had any.
         coded: The share of training's patients who had a code.
         unnamed: The share of those whose codes are mostly unknown here, even by their group.
@@ -66,13 +66,14 @@ class Vocabulary:
         has_deaths = cohort.stays["death_time"].iloc[stays].notna().any()
         sources = [name for name in ("death_time", "died") if name in cohort.recorded and has_deaths]
         patient = cohort.stays["patient"].to_numpy()[stays]
+        is_live = cohort.stays["is_live"].to_numpy()[stays]
         vocabulary = cls(
             code_names=cohort.code_names[codes].tolist(),
             num_codes=max(1, int(np.sum(counts[codes] >= fewest))),
             group_names=[*cohort.group_names[groups].tolist(), *[POOLED_GROUP] * has_pool],
             group_labels=[*cohort.group_labels[groups].tolist(), *[_POOLED_LABEL] * has_pool],
             num_targets=max(1, int(cohort.is_target[groups].sum())),
-            inputs=columns.learn_inputs(stay_table(cohort).iloc[stays], patient),
+            inputs=columns.learn_inputs(stay_table(cohort).iloc[stays[is_live]], patient[is_live]),
             deaths=next(iter(sources), None),
             coded=1.0,
             unnamed=0.0,
