@@ -1,4 +1,4 @@
-"""Encoded visits as batches of one to three fixed shapes."""
+"""Encoded visits as batches of one to four fixed shapes."""
 
 from typing import Any, NamedTuple
 
@@ -71,7 +71,6 @@ class TrainingBatches:
         """
         self._visits, self._shards, self._graph = visits, shards, graph
         firsts, lengths = _histories(visits, rows)
-        steps = packing.choose_steps(lengths, batch_visits, epochs)
         ends = np.append(np.flatnonzero(visits.position == 0), len(visits.position))
         totals = ends[np.searchsorted(ends, firsts, side="right")] - firsts
         self._own = _ranges(firsts, totals)
@@ -81,7 +80,7 @@ class TrainingBatches:
         order = np.random.default_rng(0).permutation(len(firsts))
         self._shelves = [
             self._shelve(packed, max(1, batch_visits // packed.shape[1]))
-            for packed in packing.pack(firsts[order], lengths[order], steps)
+            for packed in packing.pack_for_training(firsts[order], lengths[order], batch_visits, epochs)
         ]
         self.steps_per_epoch = sum(bands.shape[1] for bands, *_ in self._shelves)
         self.weights = np.zeros(len(visits.position), np.float32)

@@ -8,7 +8,24 @@ _MAX_SHAPES = 3
 _COMPILE_COST_STEPS = 60_000  # Compiling one more shape takes about as long as this many scan steps.
 
 
-def choose_steps(lengths: np.ndarray, batch_visits: int, epochs: int) -> list[int]:
+def pack_for_training(
+    firsts: np.ndarray, lengths: np.ndarray, batch_visits: int, epochs: int
+) -> list[np.ndarray]:
+    """Packs as `pack` does, in up to three shapes and one more for histories that are longer than a batch.
+
+    Those are kept apart. Filled up with other patients, such a row would make one huge batch of all who come
+    often, and Adam would not give it its due.
+    """
+    fits = lengths <= batch_visits
+    packed = []
+    if fits.any():
+        packed += pack(firsts[fits], lengths[fits], _choose_steps(lengths[fits], batch_visits, epochs))
+    if not fits.all():
+        packed += pack(firsts[~fits], lengths[~fits], [int(lengths.max())])
+    return packed
+
+
+def _choose_steps(lengths: np.ndarray, batch_visits: int, epochs: int) -> list[int]:
     """Chooses up to three row lengths, in rising order, for histories of the given lengths.
 
     Short rows make wide batches and so few sequential steps, but every shape has to be compiled.
@@ -18,9 +35,8 @@ def choose_steps(lengths: np.ndarray, batch_visits: int, epochs: int) -> list[in
     candidates = [steps for steps in (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192) if steps < longest]
 
     def cost(steps: list[int]) -> float:
-        batches = np.diff(visits_up_to[steps], prepend=0) / np.maximum(batch_visits, steps)
-        too_large = steps[0] > max(batch_visits, 2)  # One long history must not enlarge every batch.
-        return np.inf if too_large else epochs * float(batches @ steps) + _COMPILE_COST_STEPS * len(steps)
+        batches = np.diff(visits_up_to[steps], prepend=0) / batch_visits
+        return epochs * float(batches @ steps) + _COMPILE_COST_STEPS * len(steps)
 
     choices = itertools.chain.from_iterable(itertools.combinations(candidates, n) for n in range(_MAX_SHAPES))
     return min(([*shorter, longest] for shorter in choices), key=cost)

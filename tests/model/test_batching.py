@@ -15,7 +15,7 @@ histories = st.lists(st.one_of(st.integers(2, 6), st.integers(2, 300)), min_size
 @given(
     lengths=histories, size=st.integers(1, 500), shards=st.integers(1, 3), epochs=st.sampled_from([1, 9999])
 )
-def test_an_epoch_holds_every_visit_and_code_once_in_three_shapes_at_most(lengths, size, shards, epochs):
+def test_an_epoch_holds_every_visit_and_code_once_in_four_shapes_at_most(lengths, size, shards, epochs):
     visits = random_visits(lengths)
     rows = np.flatnonzero(visits.has_wait)
     batches = batching.TrainingBatches(
@@ -35,12 +35,16 @@ def test_an_epoch_holds_every_visit_and_code_once_in_three_shapes_at_most(length
     listed = sum(np.sum(batch.next_group_visit < batch.position.size // shards) for batch in built)
     assert listed == np.unpackbits(visits.groups[rows + 1]).sum()
     assert np.mean([batch.time_weight.sum() for batch in built]) == pytest.approx(1, rel=1e-4)
-    assert len({lot.shape for lot in (*lots, *batches.epoch(0, 0))}) <= 3
+    assert len({lot.shape for lot in (*lots, *batches.epoch(0, 0))}) <= 3 + (max(lengths) - 1 > size)
     assert len(lots) == batches.steps_per_epoch
 
 
-def test_one_long_history_does_not_enlarge_every_batch():
-    assert packing.choose_steps(np.array([1000] + [2] * 200), batch_visits=32, epochs=1)[0] <= 32
+def test_long_histories_leave_the_others_packed_as_they_were():
+    lengths = np.array([*[1, 2, 3] * 100, 9, 20, 700, 1000])
+    firsts = np.cumsum(lengths) - lengths
+    *ordinary, long = packing.pack_for_training(firsts, lengths, batch_visits=32, epochs=20)
+    np.testing.assert_equal(ordinary, packing.pack_for_training(firsts[:-2], lengths[:-2], 32, 20))
+    assert (long >= 0).sum(axis=1).tolist() == [1000, 700]
 
 
 def test_random_edges_come_from_other_visits():
