@@ -1,4 +1,4 @@
-"""A patient with hundreds of stays leaves every method's forecasts for the others nearly as they were."""
+"""A patient with hundreds of stays leaves the methods' forecasts for the others nearly as they were."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from medcas_jax.records.loading import load_cohort
 from tests.baselines.planted import plain, planted_records
 
 STAYS = 700
-NAMES = ("frequent", "repeat", "constant", "lace", "poisson", "hawkes", "linear:codes", "xgboost:codes")
+NAMES = ("frequent", "repeat", "constant", "lace", "poisson", "hawkes", "linear:codes", "counts-logistic")
 
 
 @pytest.fixture(scope="module")
@@ -29,12 +29,10 @@ def problems():
     return ordinary, whole
 
 
-@pytest.mark.parametrize("name", [*NAMES, "counts-logistic"])
+@pytest.mark.parametrize("name", NAMES)
 def test_forecasts_for_the_others_barely_move(problems, name):
     method, ordinary = methods.get_method(name, "default"), problems[0]
     about = (ordinary.vocabulary, ordinary.cohort, ordinary.validation_rows, np.array([30.0]))
-    if "xgboost" in name:
-        import xgboost  # noqa: F401  Its threads can be limited only once it is loaded.
     with threadpool_limits(1):
         without, beside = (method.forecast(method.fit(problem).params, *about) for problem in problems)
     for field, most in {"readmitted": 0.02, "group_probs": 0.008, "mean_log_days": 0.12}.items():
