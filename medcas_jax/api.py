@@ -101,11 +101,10 @@ class Model:
         rows, times_days, size = np.asarray(rows), np.asarray(times_days, float), len(cohort.stays)
         if (
             rows.ndim != 1
-            or not len(rows)
-            or rows.dtype.kind not in "iu"
-            or not 0 <= rows.min() <= rows.max() < size
+            or (len(rows) and rows.dtype.kind not in "iu")
+            or np.any((rows < 0) | (rows >= size))
         ):
-            raise UserError(f"rows must list one or more positions in cohort.stays, from 0 to {size - 1}.")
+            raise UserError(f"rows must list positions in cohort.stays, from 0 to {size - 1}.")
         if times_days.ndim != 1 or not np.all((times_days >= 0) & (times_days <= horizon_days)):
             raise UserError(f"times_days must list days from 0 to the model's horizon of {horizon_days:g}.")
         return self.run.forecast(cohort, rows.astype(int), times_days)

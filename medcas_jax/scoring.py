@@ -43,6 +43,7 @@ def write_scores(
     Without a `split`, the patients are taken to be another site's.
     """
     unseen_codes, unseen_occurrences = run.unseen_codes(cohort, forecasts[run.name].rows)
+    odd = " ".join(odd_cells(run.inputs, cohort, format_count))
     info = evaluation.RunInfo(
         model=run.name,
         settings={**dataclasses.asdict(run.method), "seed": run.seed},
@@ -50,6 +51,6 @@ def write_scores(
         unseen_codes=unseen_codes,
         unseen_occurrences=unseen_occurrences,
         external=split is None,
-        notes=[*giveaways(run.inputs, cohort), *notes, *odd_cells(run.inputs, cohort, format_count)],
+        notes=[*giveaways(run.inputs, cohort), *notes, *([odd] if odd else [])],
     )
     return evaluation.write_evaluation(folder, cohort, forecasts, info, split)

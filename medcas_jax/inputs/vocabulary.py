@@ -154,4 +154,6 @@ def _choose_groups(cohort: Cohort, stays: np.ndarray, code_counts: np.ndarray) -
         # Codes of a system with no map, such as OMOP's concepts, are each a group.
         _log.warning("Of %s groups, the commonest %s are used.", f"{len(groups):,}", f"{MAX_GROUPS:,}")
         groups = groups[np.sort(np.argsort(-counts[groups], kind="stable")[:MAX_GROUPS])]
-    return groups, bool(counts[~is_named].any())
+    if pooled := int(np.count_nonzero(counts[~is_named])):
+        _log.warning("%s are pooled, and are not forecast: %s groups.", _POOLED_LABEL, f"{pooled:,}")
+    return groups, pooled > 0

@@ -168,7 +168,6 @@ def test_new_codes_and_missing_inputs_are_reported(model, visits):
         ([10**6], [30], "rows"),
         ([True, False], [30], "rows"),
         ([0.5], [30], "rows"),
-        ([], [30], "rows"),
     ],
 )
 def test_arrays_are_not_forecast_for_rows_or_days_that_do_not_exist(model, visits, rows, days, message):
