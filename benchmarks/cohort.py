@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from medcas_jax.records import code_maps
+from medcas_jax.codes import maps
 
 VISITS_A_PART = 55_000
 CODES_A_VISIT = 11
@@ -47,14 +47,14 @@ def invent(part: int) -> pl.DataFrame:
     )
     visit = np.repeat(np.arange(size), CODES_A_VISIT)
     vocabulary = [
-        np.random.default_rng(0).permutation(sorted(code_maps.listed_codes(system)))[:14_000]
-        for system in code_maps.DIAGNOSES
+        np.random.default_rng(0).permutation(sorted(maps.listed_codes(system)))[:14_000]
+        for system in maps.DIAGNOSES
     ]
     version = (minutes > 8 * 365 * 1440).astype(int)[visit]
     code = (14_000 * rng.random(len(visit)) ** 3).astype(int) + 14_000 * version
     return visits[visit].with_columns(
         code=pl.Series(np.concatenate(vocabulary)).gather(code),
-        code_system=pl.Series(code_maps.DIAGNOSES).gather(version),
+        code_system=pl.Series(maps.DIAGNOSES).gather(version),
     )
 
 

@@ -26,7 +26,7 @@ from medcas_jax import cli, encoding, methods, runtime
 from medcas_jax.errors import UserError
 from medcas_jax.method import Problem
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
 

@@ -26,7 +26,7 @@ from medcas_jax.model import graph, medcas
 from medcas_jax.model.network import Sizes
 from medcas_jax.neural import programs
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
 

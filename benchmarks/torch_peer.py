@@ -21,7 +21,7 @@ from torch.nn import functional
 from medcas_jax import cli, encoding, runtime
 from medcas_jax.encoding import Visits, Vocabulary
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import Split, split_patients
 
 _DIM, _ATTENTION, _NEGATIVES, _ALPHA, _BETA, _PATIENTS, _CHUNK = 128, 64, 2, 0.01, 100.0, 128, 16

@@ -25,8 +25,8 @@ from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.prediction import assessment, reading, table
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.locations import input_paths, lasting_options
-from medcas_jax.records.schema import Cohort, CohortRules
-from medcas_jax.records.source import Date
+from medcas_jax.records.options import CohortRules, Date
+from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import split_cohort
 from medcas_jax.settings import Seed, checked
 

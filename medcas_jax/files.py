@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from medcas_jax.errors import UserError
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number such as a negative id.
-_FORMULA = r"^'*\s*[=+\-@]"
+FORMULA = r"^'*\s*[=+\-@]"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
@@ -106,7 +106,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def unescape_formulas(text: pd.Series) -> pd.Series:
     """Takes off the apostrophe that `write_csv` put before text."""
-    escaped = text.str.startswith("'") & text.str.contains(_FORMULA)
+    escaped = text.str.startswith("'") & text.str.contains(FORMULA)
     return text.mask(escaped, text.str.slice(1))
 
 
@@ -119,7 +119,7 @@ def _as_cells(column: pd.Series) -> pa.Array:
 
 
 def _escape_formulas(text: pa.Array) -> pa.Array:
-    is_formula = pc.match_substring_regex(text, _FORMULA)
+    is_formula = pc.match_substring_regex(text, FORMULA)
     if pc.any(is_formula).as_py():
         is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _NUMBER))
         text = pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)

@@ -22,8 +22,9 @@ from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.method import Method, Params, Problem, configure
 from medcas_jax.methods import CountsMethod, ReferenceMethod, get_method
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.overlap import stay_digests
-from medcas_jax.records.schema import Cohort, CohortRules
+from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split, split_table
 from medcas_jax.training import checkpoint
 from medcas_jax.training.loop import History

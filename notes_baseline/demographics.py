@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from medcas_jax.records.indices import age_adjusted_charlson
+from medcas_jax.codes.indices import age_adjusted_charlson
 
 NOT_RECORDED = "not recorded"
 # Each column's levels, with a pattern for how sources spell them. The first that matches wins.

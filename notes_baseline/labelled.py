@@ -1,101 +1,103 @@
 """A table of one row a note, which brings its own label and has no stays to apply rules to."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 from medcas_jax.errors import UserError
-from medcas_jax.records import details, tables
-from medcas_jax.records.columns import Table
+from medcas_jax.records import details
 from medcas_jax.records.flow import Ledger
+from medcas_jax.records.readers.mapping import NAMES, parse_columns
+from medcas_jax.records.readers.plain import is_simulated
+from medcas_jax.tables import headers, reading
+from medcas_jax.tables.formats import Frame
+from medcas_jax.tables.table import Table
 from notes_baseline.dataset import CODED_INPUTS, NoteRules, NotesDataset, standard_notes
 from notes_baseline.stays import on_services
 
 _KEYS = ["patient_id", "visit_id"]
 _REQUIRED = (*_KEYS, "text")
 _OPTIONAL = ("readmitted", *CODED_INPUTS, "service")
-_YES, _NO = r"^(1([.,]0*)?|true|yes|y)$", r"^(0([.,]0*)?|false|no|n)$"
-_LARGEST = {"age": 400, "charlson": 40, "prior_admissions": 10_000}
+_LARGEST = {"charlson": 40, "prior_admissions": 10_000}
+_ADVICE = "Notes need patient_id, visit_id and text. Name yours, as in --columns='patient_id=MRN,text=NOTE'."
 _OWN_LABELS = "The labels and prior admissions are the file's own. No cohort rule was applied to them."
 
 
 def read(
-    data: str | Path | pd.DataFrame, rules: NoteRules, predicting: bool, options: Mapping[str, Any]
+    data: str | Path | Frame, rules: NoteRules, predicting: bool, options: Mapping[str, Any]
 ) -> NotesDataset | None:
     """Reads labelled notes, or returns `None` if the table holds stays in the plain format.
 
     Raises:
         UserError: If it is neither, or a cell cannot be read.
     """
-    mapping = _mapping(options.get("columns"))
-    own = {name: mapping.get(name, name) for name in (*_REQUIRED, *_OPTIONAL, "admit_time")}
-    own = {name: theirs for name, theirs in own.items() if theirs or name in _REQUIRED}
-    required = [own[name] for name in _REQUIRED]
-    raw = tables.read_columns(
-        data, required, list(own.values()), ids=required[:2], notes=required[2:], advise=_advice
-    )
-    table = raw.select(**own)
+    mapping = parse_columns(options.get("columns"), (*NAMES, *_OPTIONAL))
+    ours = (*_REQUIRED, *_OPTIONAL, "admit_time", "admit_day", "simulated")
+    sheet = reading.open_sheets(data, itertools.chain(ours, *mapping.names.values()))[0]
+    found = mapping.find(ours, sheet.header)
     # A model that learned from a file's own counts goes on reading them.
     brings_counts = (
-        predicting and rules.prior is None and ("prior_admissions" in table or "charlson" in table)
+        predicting and rules.prior is None and ("prior_admissions" in found or "charlson" in found)
     )
-    if "admit_time" in table and "readmitted" not in table and not brings_counts:
+    if found.keys() & {"admit_time", "admit_day"} and "readmitted" not in found and not brings_counts:
         return None
-    if "readmitted" not in table and not predicting:
+    if missing := [(mapping.names.get(name) or [name])[0] for name in _REQUIRED if name not in found]:
+        raise UserError(headers.missing_message(sheet.name, sheet.header, missing, _ADVICE))
+    if "readmitted" not in found and not predicting:
         raise UserError(
-            f"{table.name} has neither a column readmitted (0 or 1), nor admit_time to work it out from.\n"
+            f"{sheet.name} has neither a column readmitted (0 or 1), nor admit_time to work it out from.\n"
             "Add one, or name yours, as in --columns='readmitted=LABEL' or --columns='admit_time=ADMITTED'."
         )
-    if lost := [theirs for name, theirs in mapping.items() if theirs and name not in table]:
+    lost = [theirs[0] for name, theirs in mapping.names.items() if theirs and name not in found]
+    if lost := lost + [pattern for _, pattern in mapping.codes]:
         raise UserError(
-            f"--columns names {lost[0]}, which {table.name} lacks or a file of labelled notes cannot use."
+            f"--columns names {lost[0]}, which {sheet.name} lacks or a file of labelled notes cannot use."
         )
+    table = reading.read_table(data, {name: found[name] for name in _REQUIRED}, found)
     unused = [
         name for name, value in options.items() if name not in ("dataset", "columns") and value is not None
     ]
     if unused := unused + ["index_diagnoses"] * bool(rules.diagnoses and not predicting):
         raise UserError(f"--{unused[0]} does not apply to {table.name}, which has one row a note. Drop it.")
 
-    ledger, source = Ledger(), "a DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name
+    ledger, source = Ledger(), "a DataFrame" if isinstance(data, Frame) else Path(data).name
     notes = _one_row_a_visit(table, _parse(table, predicting), ledger)
     on_service = on_services(notes["service"], rules, source, predicting)
     ledger.count("dropped", "Not on a chosen service", np.sum(~on_service), "visits")
-    ledger.count("kept", "Notes", on_service.sum(), "visits")
-    return NotesDataset(standard_notes(notes[on_service]), rules, tuple(ledger.steps), (_OWN_LABELS,), source)
-
-
-def _mapping(columns: str | Mapping[str, str] | None) -> dict[str, str]:
-    pairs = (
-        [item.partition("=")[::2] for item in columns.split(",")]
-        if isinstance(columns, str)
-        else (columns or {}).items()
+    ledger.count("kept", "Notes", on_service.sum(), "visits", notes["patient_id"][on_service].nunique())
+    return NotesDataset(
+        standard_notes(notes[on_service]),
+        rules,
+        tuple(ledger.steps),
+        (_OWN_LABELS,),
+        source,
+        is_simulated(table),
     )
-    return {tables.snake_case(name): theirs.strip() for name, theirs in pairs if isinstance(theirs, str)}
-
-
-def _advice(missing: Sequence[str], header: Sequence[str]) -> str:
-    return "Notes need patient_id, visit_id and text. Name yours, as in --columns='patient_id=MRN,text=NOTE'."
 
 
 def _parse(table: Table, predicting: bool) -> pd.DataFrame:
     for name in _KEYS:
-        table.refuse(name, ~table[name].known, "is empty. Every note needs both ids.")
-    texts = (*_REQUIRED, "sex", "race", "insurance", "service")
-    notes = pd.DataFrame({name: details.tidy_text(table, name).to_pandas() for name in texts})
-    table = details.with_capped_ages(table)
+        table.refuse(name, table[name].is_null(), "is empty. Every note needs both ids.")
+    age = details.given_age(table)
+    notes = pl.DataFrame([table.text(name) for name in (*_REQUIRED, "race", "insurance", "service")])
+    notes = notes.with_columns(
+        *map(table.numbers, _LARGEST), sex=details.sex(table), age=details.sound_age(pl.lit(age))
+    )
+    table.refuse("age", age.is_not_null() & notes["age"].is_null(), "{} is no age. Correct or empty it.")
     for name, largest in _LARGEST.items():
-        notes[name] = table.numbers(name)
-        wrong = (notes[name] < 0) | (notes[name] > largest)
-        table.refuse(name, wrong.to_numpy(), f"{{}} is not from 0 to {largest:,}. Correct or empty it.")
-    notes["age"] = notes["age"].mask(notes["age"] > 150, 90)  # How MIMIC-III writes 90 or over.
+        wrong = ~notes[name].is_between(0, largest)
+        table.refuse(name, wrong, f"{{}} is not from 0 to {largest:,}. Correct or empty it.")
     if not predicting:
-        is_yes, is_no = table["readmitted"].matches(_YES), table["readmitted"].matches(_NO)
-        table.refuse("readmitted", ~is_yes & ~is_no, "{} is not 0 or 1. Correct it, or remove the row.")
-        notes["readmitted"] = is_yes.astype(float)
-    return notes
+        table.refuse(
+            "readmitted", table["readmitted"].is_null(), "{} is not 0 or 1. Correct it, or remove the row."
+        )
+        notes = notes.with_columns(table.flags("readmitted").cast(pl.Float64))
+    return notes.to_pandas()
 
 
 def _one_row_a_visit(table: Table, notes: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
@@ -103,7 +105,9 @@ def _one_row_a_visit(table: Table, notes: pd.DataFrame, ledger: Ledger) -> pd.Da
     ledger.count("read", "Rows of the file", len(notes), "visits")
     if "readmitted" in notes:
         differs = notes["readmitted"] != notes.groupby(_KEYS)["readmitted"].transform("first")
-        table.refuse("readmitted", differs.to_numpy(), "an earlier row gives this visit the other label.")
+        table.refuse(
+            "readmitted", pl.Series(differs.to_numpy()), "an earlier row gives this visit the other label."
+        )
     visits = notes.sort_values(list(notes)).groupby(_KEYS).first()
     several = notes[notes.duplicated(_KEYS, keep=False)].dropna(subset="text")
     if len(several):

@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from medcas_jax.errors import UserError
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
+from medcas_jax.tables.formats import Frame
 from notes_baseline import labelled, stays
 from notes_baseline.dataset import NoteRules, NotesDataset
 
 
 def load_notes(
-    data: str | Path | pd.DataFrame | None = None,
+    data: str | Path | Frame | None = None,
     *,
     rules: NoteRules | None = None,
     predicting: bool = False,
@@ -31,7 +30,7 @@ def load_notes(
         UserError: If the data cannot be read, or no note is left.
     """
     rules, dataset = rules or NoteRules(), None
-    is_table = isinstance(data, pd.DataFrame) or (data and not Path(data).expanduser().is_dir())
+    is_table = isinstance(data, Frame) or (data and not Path(data).expanduser().is_dir())
     if data is not None and is_table and options.get("dataset") in (None, "csv"):
         dataset = labelled.read(data, rules, predicting, options)
     if dataset is None:

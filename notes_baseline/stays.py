@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from medcas_jax.codes.maps import level_two_label
 from medcas_jax.errors import UserError
 from medcas_jax.metrics.censoring import Waits
-from medcas_jax.records.code_maps import level_two_label
-from medcas_jax.records.codes import stays_with
 from medcas_jax.records.flow import Ledger
 from medcas_jax.records.schema import Cohort
+from medcas_jax.records.selection import stays_with
 from notes_baseline.dataset import NoteRules, NotesDataset, standard_notes
 
 _PSYCHIATRIC_SERVICE = r"psych|mental health|behaviou?ral"
@@ -41,7 +41,7 @@ def notes_of(cohort: Cohort, rules: NoteRules, predicting: bool) -> NotesDataset
     for reason, mask in reasons.items():
         ledger.count("dropped", reason, np.sum(kept & mask), "visits")
         kept &= ~mask
-    ledger.count("kept", "Notes", kept.sum(), "visits")
+    ledger.count("kept", "Notes", kept.sum(), "visits", stays["patient"][kept].nunique())
 
     is_psychiatric = _is_psychiatric(cohort)
     if rules.prior is None and (rules.services or rules.diagnoses):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from medcas_jax.records import code_maps
+from medcas_jax.codes import maps
 from medcas_jax.records.schema import Cohort
 
 FEWEST_PATIENTS = 11
@@ -24,8 +24,8 @@ _PUBLISHED_GROUP = re.compile(r"(dx|pr):(\d{1,4}|[A-Z]\d[A-Z\d]|icd(9|10)-[A-Z\d
 def is_published(name: str) -> bool:
     """Whether a code such as `icd9cm:4280`, or a group such as `dx:108`, is of a public system."""
     system, _, code = name.partition(":")
-    if system in code_maps.ICD_SYSTEMS:
-        return code in code_maps.listed_codes(system)
+    if system in maps.ICD_SYSTEMS:
+        return code in maps.listed_codes(system)
     return bool(_PUBLISHED_GROUP.fullmatch(name) or _PUBLISHED_CODE.fullmatch(name))
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from medcas_jax.metrics.weights import stay_weights
-from medcas_jax.records.schema import Cohort, CohortRules, Outcome
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Cohort, Outcome
 
 
 class Status(NamedTuple):

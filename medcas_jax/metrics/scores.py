@@ -11,7 +11,8 @@ from medcas_jax.metrics.bootstrap import Interval, Resamples, interval, resample
 from medcas_jax.metrics.censoring import Waits, scored_horizon
 from medcas_jax.metrics.groups import GROUP_METRICS, group_metrics
 from medcas_jax.metrics.weights import stay_weights
-from medcas_jax.records.schema import Cohort, CohortRules
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Cohort
 
 CALL_SHARES = (0.05, 0.1, 0.2)
 HEADLINE_DAYS = (30.0, 180.0)

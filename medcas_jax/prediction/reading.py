@@ -14,8 +14,8 @@ from medcas_jax.errors import UserError
 from medcas_jax.inputs import changes
 from medcas_jax.inputs.stays import SOURCE_COLUMNS, odd_cells
 from medcas_jax.records.loading import last_moment, load_cohort
+from medcas_jax.records.options import Date
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.source import Date
 from medcas_jax.runs import Run
 
 _log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ def read_records(
         whole = _load(run, data, [], {**options, "rules": rules})
     if as_of is None:
         return Records(cohort, whole.stays)
-    moment = np.datetime64(int(last_moment(as_of, options.get("date_order"))), "s")
+    moment = np.datetime64(last_moment(as_of, options.get("date_order")), "s")
     _require_covered(whole, moment)
     return Records(cohort, whole.stays, moment)
 

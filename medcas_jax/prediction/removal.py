@@ -7,9 +7,8 @@ import numpy as np
 from scipy import sparse
 from tqdm import tqdm
 
+from medcas_jax.codes.groups import incidence, regroup
 from medcas_jax.prediction.outlook import SOON_DAYS, look_ahead
-from medcas_jax.records.codes import incidence
-from medcas_jax.records.groups import regroup
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs import Run
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from medcas_jax.records.columns import TEXT, Column
 from medcas_jax.records.schema import Cohort, Outcome
 
 
@@ -14,12 +13,13 @@ def cohort_table(cohort: Cohort) -> pd.DataFrame:
     rows = np.flatnonzero(cohort.stays["is_row"])
     names = ["patient_id", "visit_id", "admit_time", "discharge_time", "outcome", "days", "age"]
     table = cohort.stays[[*names, "charlson", "lace"]].iloc[rows].reset_index(drop=True)
-    outcomes = pa.array([outcome.name.lower() for outcome in Outcome], TEXT)
-    table["outcome"] = Column(outcomes, table["outcome"].to_numpy()).to_pandas()
+    table["outcome"] = (
+        pl.Series([one.name.lower() for one in Outcome]).gather(table["outcome"].to_numpy()).to_pandas()
+    )
     groups = cohort.groups[rows][:, np.flatnonzero(cohort.is_target)]
-    members = pa.array(cohort.group_names[cohort.is_target].tolist(), TEXT).take(groups.indices)
-    lists = pa.LargeListArray.from_arrays(groups.indptr.astype(np.int64), members)
-    table.insert(len(names), "groups", pc.binary_join(lists, pa.scalar(" ", TEXT)).to_pandas())
+    members = pa.array(cohort.group_names[cohort.is_target].tolist(), pa.large_string()).take(groups.indices)
+    lists = pl.Series(pa.LargeListArray.from_arrays(groups.indptr.astype(np.int64), members))
+    table.insert(len(names), "groups", lists.list.join(" ").to_pandas())
     whole = [name for name in ("age", "charlson", "lace") if not (table[name] % 1 > 0).any()]
     return table.astype(dict.fromkeys(whole, "Int64"))
 
@@ -55,7 +55,7 @@ def patient_story(cohort: Cohort, patient_id: str) -> list[str]:
         lines.append(
             f"  Stay {stay.visit_id}: {_when(stay.admit_time)} to {_when(stay.discharge_time)}; {result}."
         )
-    death, end = stays["death_time"].iloc[0], stays["followup_end"].iloc[0]
+    death, end = stays["death_time"].iloc[0], stays["followup_end"].max()
     died = "No death is recorded" if pd.isna(death) else f"Died on {_when(death)}"
     return [*lines, f"{died}. Follow-up ends on {_when(end)}."]
 

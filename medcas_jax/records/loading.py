@@ -1,166 +1,122 @@
 """From a path or a DataFrame to a `Cohort`."""
 
 import dataclasses
+import datetime
 import logging
-import math
 import os
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
-
+from medcas_jax import runtime, settings
+from medcas_jax.codes.planned import read_cms_lists
 from medcas_jax.errors import UserError
-from medcas_jax.records import code_maps, dates, tables
-from medcas_jax.records.assembly import Request, assemble
-from medcas_jax.records.flow import Ledger
-from medcas_jax.records.followup import LAST_VISIT
+from medcas_jax.records.assembly import assemble
+from medcas_jax.records.followup import Clock
+from medcas_jax.records.options import LAST_VISIT, CohortRules, Date, ReadOptions, flag_fields
 from medcas_jax.records.readers import meds, mimic, omop, plain
-from medcas_jax.records.schema import Cohort, CohortRules
-from medcas_jax.records.source import Date, ReadOptions, Source
-from medcas_jax.records.visits import gather_visits
+from medcas_jax.records.schema import Cohort
+from medcas_jax.records.source import Source
+from medcas_jax.tables import dates, headers
+from medcas_jax.tables.formats import Frame
 
 _log = logging.getLogger(__name__)
 
-FOLDER_READERS: dict[str, Callable[[Path, ReadOptions], Source]] = {
+FOLDER_READERS: dict[str, Callable[[Path, ReadOptions, Sequence[str]], Source]] = {
     "mimic": mimic.read,
     "omop": omop.read,
     "meds": meds.read,
 }
-# The one layout that each option belongs to, so that none is ignored without a word.
-_OPTION_LAYOUTS = {
-    "columns": "csv",
-    "patients": "csv",
-    "code_system": "csv",
-    "leading_zeros": "csv",
-    "visit_concepts": "omop",
-    "notes_path": "mimic",
-    "admission_code": "meds",
-    "discharge_code": "meds",
-}
 _OUTCOME_COLUMNS = ("deathtime", "followupend", "dod", "readmitted")
+_MEASURE_DAYS = 30.0
 
 
 def load_cohort(
-    data: str | Path | pd.DataFrame | None = None,
-    *,
-    dataset: str | None = None,
-    rules: CohortRules = CohortRules(),  # noqa: B008
-    as_of: Date | None = None,
-    custom_groups: Mapping[str, Sequence[str]] | None = None,
-    predicting: bool = False,
-    notes: bool = False,
-    columns: str | Mapping[str, str | Sequence[str]] | None = None,
-    patients: str | Path | pd.DataFrame | None = None,
-    followup_end: Date | None = None,
-    code_system: str | None = None,
-    ccs: str | Path | None = None,
-    date_order: str | None = None,
-    leading_zeros: str | None = None,
-    visit_concepts: Sequence[int | str] = (),
-    notes_path: str | Path | None = None,
-    note_patients: frozenset[str] | None = None,
-    admission_code: str | None = None,
-    discharge_code: str | None = None,
-    why: str | None = None,
+    data: str | Path | Frame | None = None, *, rules: CohortRules | None = None, **options: Any
 ) -> Cohort:
     """Reads records and applies the cohort rules.
 
     Args:
-        data: A file, a glob, a folder or a DataFrame. With no `dataset` either, a simulated hospital.
-        dataset: `csv` (the plain format; the default), `mimic`, `omop`, `meds` or `demo`.
+        data: A file, a glob, a folder, or a pandas or Polars DataFrame. With no `dataset` either, a
+            simulated hospital.
         rules: How records become outcomes.
-        as_of: Keeps only what was known at this time, or by the end of this day.
-        custom_groups: What a saved run kept of `Cohort.custom_groups`.
-        predicting: Whether the cohort is only to be forecast from. It then keeps patients with one visit
-            under the paper's protocol, and need not have what the rules on ages and planned stays ask for.
-        notes: Whether to read discharge notes into `stays["text"]`. Codes are then optional.
-        columns: Our names to the file's, and code systems to their columns: `patient_id=MRN,icd10cm=DX_*`.
-        patients: A table of deaths and demographics, joined by `patient_id`.
-        followup_end: A date, for patients without their own, or `last_visit`.
-        code_system: The system of codes that do not name theirs.
-        ccs: A folder of HCUP's own tables.
-        date_order: `dmy`, `mdy` or `ymd`, where the dates do not show it.
-        leading_zeros: `restore` or `keep`, where ICD-9 codes seem to have lost theirs.
-        visit_concepts: The OMOP visit concepts that are admissions.
-        notes_path: MIMIC's table of notes, or its folder.
-        note_patients: The only patients whose notes are needed. A reader may leave the others' unread.
-        admission_code: How the code of an admission starts in MEDS.
-        discharge_code: How the code of a discharge starts in MEDS.
-        why: A patient's id. `Cohort.explanation` then says what each rule did to that patient.
+        **options: Any field of `ReadOptions`, and any flag of the rules, such as `unplanned=True`.
 
     Raises:
         UserError: If the records cannot be read, or could be read in more than one way.
     """
-    dataset = dataset or ("demo" if data is None else "csv")
-    options = ReadOptions(
-        notes=notes,
-        covariates=tuple(rules.covariates),
-        columns=columns,
-        patients=patients,
-        code_system=code_system,
-        date_order=date_order,
-        leading_zeros=leading_zeros,
-        visit_concepts=visit_concepts,
-        notes_path=notes_path,
-        note_patients=note_patients,
-        admission_code=admission_code,
-        discharge_code=discharge_code,
+    runtime.refuse_after_fork()
+    rule_fields = flag_fields(CohortRules)
+    changes = {field.name: options.pop(flag) for flag, field in rule_fields.items() if flag in options}
+    read = _checked_options(data, options)
+    rules = _checked_rules(rules or CohortRules(), changes, read)
+    end = read.followup_end
+    clock = Clock(
+        end if end in (None, LAST_VISIT) else dates.read_time(end, "--followup_end", read.date_order),  # type: ignore[arg-type]
+        last_moment(read.as_of, read.date_order),
     )
-    _check_options(dataset, options)
-    _check_rules(rules)
-    if followup_end is None or followup_end == LAST_VISIT:
-        end: float | str | None = None if followup_end is None else LAST_VISIT
-    else:
-        end = dates.read_time(followup_end, "--followup_end", date_order)
-    request = Request(
-        rules=rules,
-        as_of=last_moment(as_of, date_order),
-        followup_end=end,
-        saved_groups=custom_groups or {},
-        ccs=code_maps.read_ccs(Path(ccs).expanduser()) if ccs else {},
-        predicting=predicting,
-        simulated=dataset == "demo",
-    )
-    source, ledger = _read(data, dataset, options), Ledger()
-    return assemble(source, gather_visits(source, options, ledger, why), request, ledger)
+    return assemble(_read(read, rules.covariates), read, rules, clock)
 
 
-def last_moment(as_of: Date | None, date_order: str | None) -> float:
+def last_moment(as_of: Date | None, date_order: str | None) -> datetime.datetime:
+    """The last moment that is known: that of `as_of`, or the end of its day."""
     if as_of is None:
-        return math.inf
-    seconds = dates.read_time(as_of, "--as_of", date_order)
-    return seconds if ":" in str(as_of) else seconds + dates.DAY - 1
+        return datetime.datetime.max
+    time = dates.read_time(as_of, "--as_of", date_order)
+    return time if ":" in str(as_of) else time.replace(hour=23, minute=59, second=59)
 
 
-def _check_options(dataset: str, options: ReadOptions) -> None:
-    for flag, value, allowed in (
-        ("dataset", dataset, ("demo", "csv", *FOLDER_READERS)),
-        ("date_order", options.date_order, dates.DATE_ORDERS),
-        ("leading_zeros", options.leading_zeros, ("restore", "keep")),
-    ):
-        if value is not None and value not in allowed:
-            raise UserError(f"--{flag} is {value!r}. Give one of {', '.join(allowed)}.")
-    for name, layout in _OPTION_LAYOUTS.items():
-        value = getattr(options, name)
-        if dataset != layout and (isinstance(value, pd.DataFrame) or value):
+def _checked_options(data: Any, options: Mapping[str, Any]) -> ReadOptions:
+    known = {field.name for field in dataclasses.fields(ReadOptions)}
+    if unknown := sorted(options.keys() - known):
+        flags = ", ".join([*flag_fields(ReadOptions), *flag_fields(CohortRules)])
+        raise UserError(f"There is no option {unknown[0]}. Choose from: {flags}.")
+    dataset = options.get("dataset") or ("demo" if data is None else "csv")
+    read = ReadOptions(**{**options, "data": data, "dataset": dataset})
+    kinds = typing.get_type_hints(ReadOptions)
+    for name in ("dataset", "date_order", "leading_zeros"):
+        settings.checked(name, getattr(read, name), kinds[name])
+    for name, field in flag_fields(ReadOptions).items():
+        value, layout = getattr(read, name), field.metadata.get("layout", dataset)
+        if layout != dataset and (isinstance(value, Frame) or value):
             raise UserError(f"--{name} goes with --dataset={layout} and --data. Drop it, or give those.")
+    return read
 
 
-def _check_rules(rules: CohortRules) -> None:
+def _checked_rules(rules: CohortRules, changes: Mapping[str, Any], read: ReadOptions) -> CohortRules:
+    lists = {
+        name for name, value in changes.items() if isinstance(value, str) and getattr(CohortRules, name) == ()
+    }
+    changes = {name: value.split(",") if name in lists else value for name, value in changes.items()}
+    rules = settings.validated(dataclasses.replace(rules, **changes))
+    if rules.measure:
+        if rules.horizon_days not in (CohortRules.horizon_days, _MEASURE_DAYS) or rules.protocol == "paper":
+            raise UserError("--measure=cms is 30 days from discharge. Drop --horizon_days and --preset.")
+        if not (read.cms_tables or rules.cms_lists):
+            raise UserError("--measure=cms needs CMS's tables. Give their folder as --cms_tables.")
+        rules = dataclasses.replace(rules, horizon_days=_MEASURE_DAYS, unplanned_only=True)
+    if read.cms_tables and not rules.unplanned_only:
+        raise UserError("--cms_tables says which stays are planned. Add --unplanned or --measure=cms.")
+    if read.cms_tables and not rules.cms_lists:
+        found = read_cms_lists(Path(read.cms_tables).expanduser(), with_exclusions=bool(rules.measure))
+        rules = dataclasses.replace(rules, cms_lists=tuple(found.items()))
     if not 1 <= rules.horizon_days <= 36_500:
         raise UserError(f"--horizon_days is {rules.horizon_days:g}. Give 1 to 36500.")
     if rules.min_age is not None and rules.max_age is not None and rules.min_age > rules.max_age:
         raise UserError("--min_age is above --max_age. Swap them.")
     for name in rules.covariates:
-        if tables.header_key(name) in _OUTCOME_COLUMNS:
+        if headers.key(name) in _OUTCOME_COLUMNS:
             raise UserError(f"--covariates has {name}, which is not known at discharge. Take it out.")
+    return rules
 
 
-def _read(data: str | Path | pd.DataFrame | None, dataset: str, options: ReadOptions) -> Source:
+def _read(options: ReadOptions, covariates: Sequence[str]) -> Source:
+    data, dataset = options.data, str(options.dataset)
     if dataset == "demo":
         if data is not None:
             raise UserError("--dataset=demo is simulated and reads no --data. Drop one of the two.")
-        return _read_demo(options)
+        return _read_demo(options, covariates)
     if data is None and dataset == "mimic":
         data = os.environ.get("MIMIC_DIR") or "data/mimic"
         if not Path(data).is_dir():
@@ -170,17 +126,20 @@ def _read(data: str | Path | pd.DataFrame | None, dataset: str, options: ReadOpt
             )
     if data is None or (isinstance(data, str) and not data.strip()):
         raise UserError(f"--dataset={dataset} needs --data=PATH.")
+    if not isinstance(data, str | Path | Frame):
+        raise UserError(f"The data is a {type(data).__name__}. Give a path, or a pandas or Polars DataFrame.")
+    is_folder = not isinstance(data, Frame) and Path(data).expanduser().is_dir()
     if dataset == "csv":
-        if not isinstance(data, pd.DataFrame) and Path(data).expanduser().is_dir():
+        if is_folder:
             raise UserError(f"{data} is a folder. Add --dataset=mimic, omop or meds, or name its files.")
-        return plain.read(data, options)
-    if isinstance(data, pd.DataFrame) or not Path(data).expanduser().is_dir():
-        what = "a DataFrame" if isinstance(data, pd.DataFrame) else data
+        return plain.read(options, covariates)
+    if isinstance(data, Frame) or not is_folder:
+        what = "a DataFrame" if isinstance(data, Frame) else data
         raise UserError(f"--dataset={dataset} reads a folder, and {what} is not one. Check --data.")
-    return FOLDER_READERS[dataset](Path(data).expanduser(), options)
+    return FOLDER_READERS[dataset](Path(data).expanduser(), options, covariates)
 
 
-def _read_demo(options: ReadOptions) -> Source:
+def _read_demo(options: ReadOptions, covariates: Sequence[str]) -> Source:
     if options.notes:
         from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
 
@@ -190,4 +149,5 @@ def _read_demo(options: ReadOptions) -> Source:
 
         name, frame = "a simulated hospital", simulate_hospital()
     _log.warning("Using %s: its patients are invented. Give --data to use your own records.", name)
-    return dataclasses.replace(plain.read(frame, options), description=name)
+    source = plain.read(dataclasses.replace(options, data=frame), covariates)
+    return dataclasses.replace(source, description=name)

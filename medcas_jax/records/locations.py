@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_PATHS = ("data", "patients", "ccs", "notes_path", "codes", "cms_tables")
+from medcas_jax.records.options import ReadOptions, flag_fields
+
+_PATHS = [name for name, field in flag_fields(ReadOptions).items() if field.metadata.get("is_path")]
 
 
 def lasting_options(options: Mapping[str, Any]) -> dict[str, Any]:

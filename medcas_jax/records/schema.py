@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from medcas_jax.records.options import CohortRules
+
 
 class Outcome(enum.IntEnum):
     """What ends the wait after a discharge."""
@@ -16,34 +18,6 @@ class Outcome(enum.IntEnum):
     CENSORED = 0
     READMITTED = 1
     DIED = 2
-
-
-@dataclasses.dataclass(frozen=True)
-class CohortRules:
-    """How records become outcomes. A saved run keeps these, so all values are JSON values.
-
-    Attributes:
-        protocol: `paper` keeps patients with two or more coded visits, merges nothing, and times admission
-            to admission with no censoring.
-        horizon_days: How far a forecast reaches.
-        targets: Whether procedure groups are forecast as well as diagnosis groups.
-        unplanned_only: Whether planned admissions do not count as readmissions.
-        min_age: The youngest age at an index stay.
-        max_age: The oldest age at an index stay.
-        index_diagnoses: Groups or code prefixes, one of which an index stay must have.
-        covariates: The user's own columns, carried into `Cohort.covariates`.
-        planned_types: The values of `admission_type` that are planned, in place of the usual words.
-    """
-
-    protocol: Literal["default", "paper"] = "default"
-    horizon_days: float = 365.0
-    targets: Literal["diagnoses", "all"] = "diagnoses"
-    unplanned_only: bool = False
-    min_age: float | None = None
-    max_age: float | None = None
-    index_diagnoses: tuple[str, ...] = ()
-    covariates: tuple[str, ...] = ()
-    planned_types: tuple[str, ...] = ()
 
 
 class FlowStep(NamedTuple):
@@ -72,7 +46,8 @@ class Cohort:
             protocol's clock, 0 for a first one); `length_days`; `is_row` (a live discharge that the rules
             keep; under the paper's protocol, every visit); `outcome` (an `Outcome`) and `days` (uncapped by
             the horizon), where `is_row`; `next_stay` (the stay that is the readmission, else -1); `age`;
-            `sex` (`F` or `M`), `race`, `insurance`, `admission_type`, `service` (text); `charlson`; `lace`;
+            `sex` (`F` or `M`), `race`, `insurance`, `admission_type`, `discharge_status`, `service` (text);
+            `charlson`; `lace`;
             `is_live` (a live discharge, whatever the rules on age and diagnoses say); `followup_end`;
             `death_time`; `primary_code` (the first-listed diagnosis in `code_names`, else -1); and `text`
             where notes were asked for. Unknown text is missing, not "". `service` joins a stay's services

@@ -1,36 +1,15 @@
-"""What a reader is given, and the tables that it gives back. Readers translate and apply no rule."""
+"""The tables that a reader gives back. Readers translate, and apply no rule."""
 
 import dataclasses
-import datetime
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-import pandas as pd
+from medcas_jax.records.schema import FlowStep
+from medcas_jax.tables.table import Table
 
-from medcas_jax.records.columns import Table
-
-Date = str | datetime.date
-
+KEYS = ["patient_id", "visit_id"]
 PATIENT_TIMES = ("birth_time", "death_time", "followup_end")
-VISIT_TEXTS = ("sex", "race", "insurance", "admission_type")
-
-
-@dataclasses.dataclass(frozen=True)
-class ReadOptions:
-    """How to read a source. `load_cohort` documents each field."""
-
-    notes: bool = False
-    covariates: tuple[str, ...] = ()
-    columns: str | Mapping[str, str | Sequence[str]] | None = None
-    patients: str | Path | pd.DataFrame | None = None
-    code_system: str | None = None
-    date_order: str | None = None
-    leading_zeros: str | None = None
-    visit_concepts: Sequence[int | str] = ()
-    notes_path: str | Path | None = None
-    note_patients: frozenset[str] | None = None
-    admission_code: str | None = None
-    discharge_code: str | None = None
+PATIENT_TEXTS = ("sex", "race", "insurance")
+COVARIATE = "covariate:"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,19 +18,21 @@ class Source:
 
     Attributes:
         description: For reports, with no patient's id and no folder.
-        visits: `patient_id`, `visit_id`, `admit_time`, any other column of the plain format but those of
-            codes, and `died` (the source's own flag). A covariate is named `covariate:NAME`.
-        codes: Tables of `patient_id`, `visit_id`, `code`, and perhaps `code_system`, `code_group` and
-            `code_rank`.
-        patients: Tables of `patient_id`, and perhaps `PATIENT_TIMES`, `VISIT_TEXTS` and covariates.
+        visits: `KEYS`, `admit_time`, and any other column of the plain format but those of codes and
+            notes. A covariate is named `covariate:NAME`. `label` names a visit's kind in the flow.
+        codes: Tables of `visit_id` and `code`, and perhaps `patient_id`, `code_system`, `code_group`,
+            `code_rank` and `code_time`.
+        patients: Tables of `patient_id`, and perhaps `PATIENT_TIMES`, `PATIENT_TEXTS` and covariates.
+        periods: `patient_id`, `start` and `end` of the periods in which a patient is on record.
         services: `patient_id`, `visit_id`, `service`, where a visit has several.
-        notes: `patient_id`, `visit_id`, `text`, in the order in which a visit's notes were written.
-        emergencies: `patient_id`, `time` of leaving the emergency department.
-        contacts: `patient_id`, `time` of the end of visits of any kind, to judge `followup_end` by.
+        notes: `patient_id`, `visit_id`, `text` and perhaps `text_time`, in the order in which they are read.
+        emergencies: `patient_id`, `time` of leaving the emergency department, where that is no visit.
         splits: Patient id to `train`, `validation` or `test`.
-        shifted_dates: Whether the source is known to shift each patient's dates.
+        shifted_dates: Whether the source is known to have no common calendar.
+        knows_deaths_for_a_year: Whether deaths are known only for a year after the last discharge.
         hand_saved: Whether the user can answer for a doubtful code with a flag or a column.
-        left_out: `patient_id`, `visit_id`, `reason`, for the visits that are no admissions.
+        simulated: Whether the patients are invented.
+        flow: What the reader left out, in units other than visits.
         assumptions: What a report must say about the reading.
     """
 
@@ -59,17 +40,19 @@ class Source:
     visits: Table
     codes: Sequence[Table] = ()
     patients: Sequence[Table] = ()
+    periods: Table | None = None
     services: Table | None = None
     notes: Table | None = None
     emergencies: Table | None = None
-    contacts: Table | None = None
     splits: Mapping[str, str] = dataclasses.field(default_factory=dict)
     shifted_dates: bool = False
+    knows_deaths_for_a_year: bool = False
     hand_saved: bool = False
-    left_out: Table | None = None
+    simulated: bool = False
+    flow: Sequence[FlowStep] = ()
     assumptions: Sequence[str] = ()
 
 
-def covariate_columns(options: ReadOptions) -> dict[str, str]:
+def covariate_columns(names: Sequence[str]) -> dict[str, str]:
     """The renaming that sets the user's columns apart from ours."""
-    return {f"covariate:{name}": name for name in options.covariates}
+    return {COVARIATE + name: name for name in names}

@@ -7,12 +7,13 @@ import hashlib
 import numpy as np
 import pandas as pd
 
+from medcas_jax.codes import groups
 from medcas_jax.errors import UserError
-from medcas_jax.records import codes, dates, groups
+from medcas_jax.records.options import Date
 from medcas_jax.records.schema import Cohort, FlowStep, Outcome
-from medcas_jax.records.source import Date
+from medcas_jax.tables import dates
 
-FEWEST_PATIENTS = 10
+_FEWEST_TO_SPLIT = 10
 _TEST_SHARE = 0.15
 _VALIDATION_SHARES = {"default": 0.10, "paper": 0.05}
 
@@ -51,15 +52,15 @@ def split_patients(cohort: Cohort, seed: int = 0, split_date: Date | None = None
     is_back = np.bincount(patient, is_row & (stays["outcome"].to_numpy() == Outcome.READMITTED)) > 0
     split = np.full(len(has_row), Split.TRAIN, np.int8)
     shares = {Split.TEST: _TEST_SHARE, Split.VALIDATION: _VALIDATION_SHARES[cohort.rules.protocol]}
-    if has_row.sum() < FEWEST_PATIENTS:
+    if has_row.sum() < _FEWEST_TO_SPLIT:
         raise UserError(
             f"Too few patients: {has_row.sum()} in {cohort.source} have a discharge to learn from, and at "
-            f"least {FEWEST_PATIENTS} are needed. Give more records, or wider rules."
+            f"least {_FEWEST_TO_SPLIT} are needed. Give more records, or wider rules."
         )
     if split_date is not None:
         split[_first_admissions(cohort) >= _cut_time(cohort, split_date)] = Split.TEST
         before, after = (np.sum(has_row & (split == part)) for part in (Split.TRAIN, Split.TEST))
-        if before < FEWEST_PATIENTS or not after:
+        if before < _FEWEST_TO_SPLIT or not after:
             raise UserError(
                 f"Too few patients on one side of --split_date: {before} before it and {after} first "
                 "admitted from then on. Choose another date."
@@ -108,7 +109,7 @@ def _cut_time(cohort: Cohort, split_date: Date) -> np.datetime64:
         raise UserError(
             f"{cohort.source} shifts each patient's dates, so they cannot split it. Drop --split_date."
         )
-    return np.datetime64(int(dates.read_time(split_date, "--split_date")), "s")
+    return np.datetime64(dates.read_time(split_date, "--split_date"), "s")
 
 
 def _hide_from(cohort: Cohort, cut: np.datetime64) -> Cohort:
@@ -128,13 +129,13 @@ def _hide_from(cohort: Cohort, cut: np.datetime64) -> Cohort:
     stays.loc[is_open, ["is_row", "is_live"]] = False
     stays.loc[is_open, "primary_code"] = -1
     for name in stays.columns.intersection(
-        ["discharge_time", "length_days", "days", "charlson", "lace", "service", "text"]
+        ["discharge_time", "length_days", "days", "charlson", "lace", "discharge_status", "service", "text"]
     ):
         stays[name] = stays[name].mask(is_open)
     stays["death_time"] = stays["death_time"].mask(is_early & (stays["death_time"] >= cut))
     stays["followup_end"] = stays["followup_end"].mask(is_early & (stays["followup_end"] > cut), cut)
     row, code = cohort.codes[is_kept].nonzero()
-    matrix = codes.incidence(row[~is_open[row]], code[~is_open[row]], (len(stays), len(cohort.code_names)))
+    matrix = groups.incidence(row[~is_open[row]], code[~is_open[row]], (len(stays), len(cohort.code_names)))
     day, rows = str(cut)[:10], int(stays["is_row"].sum())
     return dataclasses.replace(
         cohort,
@@ -145,7 +146,12 @@ def _hide_from(cohort: Cohort, cut: np.datetime64) -> Cohort:
         flow=(
             *cohort.flow,
             FlowStep("dropped", "A training patient's, on or after the split date", was_row - rows),
-            FlowStep("kept", "Discharges after the split by date", rows),
+            FlowStep(
+                "kept",
+                "Discharges after the split by date",
+                rows,
+                patients=stays["patient"][stays["is_row"]].nunique(),
+            ),
         ),
         assumptions=(
             *cohort.assumptions,

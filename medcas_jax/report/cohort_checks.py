@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import sparse
 
+from medcas_jax.codes.groups import regroup
+from medcas_jax.codes.maps import ICD_SYSTEMS
 from medcas_jax.records import listing
-from medcas_jax.records.code_maps import ICD_SYSTEMS
-from medcas_jax.records.groups import regroup
 from medcas_jax.records.schema import Cohort
 from medcas_jax.report import charts
 from medcas_jax.report.canvas import is_narrow

@@ -5,13 +5,13 @@ import functools
 import numpy as np
 import pandas as pd
 
-from medcas_jax.records import code_maps
+from medcas_jax.codes import maps
 
 
 @functools.cache
 def categories(system: str) -> pd.Series:
     """Returns each code's CCS category number, indexed by code, for `icd9cm` or `icd10cm`."""
-    return pd.Series(code_maps.built_in(system).categories).astype(int)
+    return pd.Series(maps.built_in(system).categories).astype(int)
 
 
 def draw_codes(

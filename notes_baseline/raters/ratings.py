@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.errors import UserError
-from medcas_jax.records.tables import read_table
+from medcas_jax.tables.reading import read_table
 from notes_baseline.raters import study
 from notes_baseline.raters.names import name_key
 
@@ -71,7 +71,8 @@ def read_ratings(path: Path, test_notes: pd.DataFrame) -> Ratings:
         described, raters = study.read_saved(path)
         table = study.answers_table(described, raters)
     else:
-        table = read_table(path, _NEEDED, ["confidence"])
+        found = read_table(path, {name: name for name in _NEEDED}, {"confidence": "confidence"})
+        table = pd.DataFrame({name: found.text(name).to_pandas() for name in found.names})
     table = _checked(table, path)
 
     cases = table[["case", *_IDS]].drop_duplicates().sort_values("case")

@@ -16,7 +16,8 @@ from medcas_jax.method import split_rows
 from medcas_jax.methods import METHODS
 from medcas_jax.metrics.censoring import Waits
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import Cohort, CohortRules
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split, split_patients
 from tests.baselines.planted import planted_records, small_method
 

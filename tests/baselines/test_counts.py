@@ -12,7 +12,8 @@ from medcas_jax.baselines import count_features, counts
 from medcas_jax.baselines.count_learners import Examples, solve_ridge
 from medcas_jax.metrics.censoring import Waits
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules, Outcome
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Outcome
 from medcas_jax.simulation.hospital import simulate_hospital
 
 TIMES = np.array([0.0, 3, 30, 90, 180, 365])

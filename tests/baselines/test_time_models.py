@@ -13,7 +13,8 @@ from medcas_jax.method import Problem
 from medcas_jax.methods import get_method
 from medcas_jax.metrics.weights import stay_weights
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules, Outcome
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Outcome
 from tests.baselines.planted import START, plain
 
 TRUE = {"background": 0.003, "jump": 0.015, "decay": 0.03, "death": 0.0005}

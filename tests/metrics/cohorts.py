@@ -6,7 +6,8 @@ from scipy import sparse
 
 from medcas_jax.forecast import Forecast
 from medcas_jax.metrics.scores import evaluation_times
-from medcas_jax.records.schema import Cohort, CohortRules, FlowStep, Outcome
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Cohort, FlowStep, Outcome
 
 DEATH_RATE = 1 / 1500
 

@@ -6,7 +6,7 @@ import pytest
 
 from medcas_jax.evaluation import evaluation_times, score
 from medcas_jax.forecast import Forecast
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from tests.metrics.cohorts import cohort_of, random_cohort
 
 

@@ -10,7 +10,7 @@ from medcas_jax.metrics.bootstrap import resample
 from medcas_jax.metrics.censoring import Waits
 from medcas_jax.metrics.scores import score, score_resamples
 from medcas_jax.metrics.weights import stay_weights
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.report.run.curves import Sample, _calibration_series
 from tests.metrics.cohorts import cohort_of, random_cohort, true_risk
 

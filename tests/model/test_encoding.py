@@ -4,7 +4,7 @@ from medcas_jax import encoding
 from medcas_jax.encoding import Vocabulary
 from medcas_jax.method import Problem
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import Split, split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
 

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from medcas_jax.errors import UserError
-from medcas_jax.records import limits
 from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
+from medcas_jax.tables import limits
 from notes_baseline.dataset import NoteRules
 from notes_baseline.loading import load_notes
 from tests.notes.corpus import labelled_notes
@@ -49,7 +49,7 @@ def test_labels_count_day_180_not_day_181_and_death_as_not_readmitted():
 
 
 def test_the_horizon_moves_labels_and_the_cut_at_the_end():
-    labels = by_text(load(rules=NoteRules(horizon_days=80)), "readmitted")
+    labels = by_text(load(rules=NoteRules(horizon_days=76)), "readmitted")
     assert (labels["second"], labels["back but too late"]) == (0, 1)
 
 

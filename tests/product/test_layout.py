@@ -8,12 +8,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 # A part may import those before it.
-SHARED = "errors settings files ownership output cli runtime workers forecast curves records simulation"
-SHARED += " inputs metrics recalibration report evaluation"
+SHARED = "errors privacy settings files ownership output cli runtime workers forecast curves"
+SHARED += " tables codes records simulation inputs metrics recalibration report evaluation"
 MODELS = "model training encoding packing batching method neural baselines methods format_1 runs scoring"
 ORDER = f"{SHARED} {MODELS} comparison prediction api __init__ commands".split()
 # The demo is one of the sources, and it takes its codes from the code maps.
-EXCEPTIONS = {("records/loading.py", "simulation")}
+EXCEPTIONS = {("tables codes records/loading.py", "simulation")}
 
 
 def imports(path):

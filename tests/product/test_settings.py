@@ -8,7 +8,7 @@ import pytest
 import medcas_jax
 from medcas_jax import methods
 from medcas_jax.errors import UserError
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.settings import validated
 from tests.metrics.cohorts import random_cohort
 

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medcas_jax.records import code_maps, listing
+from medcas_jax.codes import maps
+from medcas_jax.metrics.censoring import Waits
+from medcas_jax.records import listing
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
-from tests.records.invented import flow
+from tests.records.invented import flow, rows
 
 
 def test_each_rule_has_its_case(shared):
@@ -100,12 +102,12 @@ def hcup_rows(path):
 def test_the_maps_agree_with_hcup_on_every_diagnosis(shared, system, name, size):
     expected = {row[0]: row[1] for row in hcup_rows(shared(f"data/hcup-ccs/{name}"))}
     assert len(expected) == size
-    assert code_maps.built_in(system).categories == expected
+    assert maps.built_in(system).categories == expected
 
 
 def test_the_second_level_agrees_with_hcup(shared):
     rows = hcup_rows(shared("data/hcup-ccs/ccs_multi_dx_tool_2015.csv"))
-    pairs = {(row[3] or row[1], code_maps.level_two_label(f"icd9cm:{row[0]}")) for row in rows}
+    pairs = {(row[3] or row[1], maps.level_two_label(f"icd9cm:{row[0]}")) for row in rows}
     assert len(pairs) == len({level for level, _ in pairs})
     assert ("5.8", "Mood disorders") in pairs
 
@@ -116,3 +118,81 @@ def test_a_run_keeps_what_it_needs_of_hcups_tables(shared):
     assert first.group_names[first.code_groups[first.code_names == "icd9pcs:3893"]] == ["pr:54"]
     again = load_cohort(path, dataset="mimic", rules=rules, custom_groups=first.custom_groups)
     assert (again.fingerprint, list(again.group_labels)) == (first.fingerprint, list(first.group_labels))
+
+
+def case(shared, name, **options):
+    return load_cohort(shared(f"cases/faults/{name}"), **options)
+
+
+OMOP, UNPLANNED = {"dataset": "omop"}, {"unplanned": True}
+NRD = "patient_id=NRD_VisitLink,visit_id=KEY_NRD,admit_day=NRD_DaysToEvent,length_of_stay=LOS,icd10cm=I10_DX*"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "waits"),
+    [
+        ("omop_gap", OMOP, {"1": "censored 5", "2": "censored 5", "4": None}),
+        ("overlap_open_discharge/visits.csv", {}, {"claim1": "censored 0", "adt1": None}),
+        ("omop_no_end_time/omop", OMOP, {"1": "censored", "2": None}),
+        ("omop_no_end_time/plain.csv", {}, {"a1": "censored", "a2": None}),
+        ("transfer_next_day/claims.csv", {}, {"a1": "readmitted 40", "a2": None, "c2": None, "d1": None}),
+        ("omop_ed_overnight", OMOP, {"1": "censored", "2": None}),
+        ("planned_words/visits.csv", UNPLANNED, dict.fromkeys(("1a", "2a", "3a"), "readmitted 6")),
+        (
+            "planned_chemo_rehab/visits.csv",
+            UNPLANNED,
+            {"a1": "readmitted 60", "b1": "censored", "c1": "censored"},
+        ),
+        (
+            "planned_chemo_rehab/no_type.csv",
+            UNPLANNED,
+            {"a1": "readmitted 60", "b1": "censored", "c1": "censored"},
+        ),
+        ("hcup_nrd/core.csv", {"columns": NRD, "followup_end": "last_visit"}, {"1": "readmitted 12"}),
+        ("meds_end_column", {"dataset": "meds", "admission_code": "Visit/IP"}, {"1": "readmitted 20"}),
+    ],
+)
+def test_each_hard_extract_has_its_outcomes(shared, name, options, waits):
+    found = {visit: f"{outcome} {days:g}" for _, visit, outcome, days in rows(case(shared, name, **options))}
+    for visit, wait in waits.items():
+        assert found.get(visit) == wait or found[visit].startswith(f"{wait} ")
+
+
+@pytest.mark.parametrize("name", ["true", "plus60", "last_event"])
+def test_periods_that_track_contacts_give_the_true_risks(shared, name):
+    cohort = case(shared, f"omop_period_{name}", **OMOP)
+    risks = Waits.of(cohort, np.flatnonzero(cohort.stays["is_row"])).aalen_johansen(
+        np.array([30.0, 180, 365])
+    )
+    np.testing.assert_allclose(risks, [0.037, 0.214, 0.350], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "column", "values"),
+    [
+        *((f"codes_in_one_cell/{mark}.csv", {}, "charlson", [9]) for mark in ("pipe", "semicolon", "space")),
+        ("plain_e8720/visits.csv", {}, "groups", ["dx:108 dx:157 dx:55"] * 2),
+        ("icd10_national/visits.csv", {}, "charlson", [7] * 5),
+        ("lace_weights/visits.csv", {}, "lace", [8, 11, 9, 9, 11, 6]),
+        ("omop_one_billed", OMOP, "groups", ["dx:108"] + ["dx:108 dx:158"] * 99),
+        ("omop_metastasis", OMOP, "charlson", [8]),
+    ],
+)
+def test_each_hard_extract_has_its_codes(shared, name, options, column, values):
+    assert listing.cohort_table(case(shared, name, **options))[column].tolist()[: len(values)] == values
+
+
+def test_cms_finds_planned_stays_in_claims(shared):
+    folder = shared("data/desynpuf")
+    columns = (
+        "patient_id=DESYNPUF_ID,visit_id=CLM_ID,admit_time=CLM_ADMSN_DT,discharge_time=NCH_BENE_DSCHRG_DT"
+    )
+    cohort = load_cohort(
+        f"{folder}/*Inpatient*_1.csv.gz",
+        columns=f"{columns},icd9cm=ICD9_DGNS_CD_*,icd9pcs=ICD9_PRCDR_CD_1",
+        ccs=shared("data/hcup-ccs"),
+        cms_tables=shared("data/cms-readmission"),
+        measure="cms",
+    )
+    assert 0.1 < flow(cohort)["Planned: not counted as a readmission"] / len(cohort.stays) < 0.25
+    assert flow(cohort)["For a psychiatric diagnosis (kept as history)"] > 100

@@ -1,169 +1,19 @@
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
+from medcas_jax.codes import indices
 from medcas_jax.errors import UserError
-from medcas_jax.records import indices, limits
-from medcas_jax.records.columns import Column
+from medcas_jax.records import limits
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.rules import is_planned
-from medcas_jax.records.schema import CohortRules
-from tests.records.invented import HEADER, codes_of, flow, hospital, load, rows
-
-START, END = pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-20")
-HOUR = pd.Timedelta(hours=1)
-
-visit = st.tuples(
-    st.integers(0, 200).map(lambda n: 3 * n),
-    st.none() | st.integers(-4, 30).map(lambda n: 3 * n),
-    st.sets(st.sampled_from(["4280", "486", "0389", "25000"]), max_size=2),
-)
-patient = st.tuples(st.lists(visit, min_size=1, max_size=7), st.none() | st.integers(0, 25))
-# The first patient is sure to have a visit that no rule drops.
-histories = st.lists(patient, max_size=4).map(lambda drawn: [([(0, 3, {"486"})], None), *drawn])
-
-
-def as_frame(patients, name=str):
-    records = []
-    for p, (visits, death) in enumerate(patients):
-        died = None if death is None else START + 24 * death * HOUR
-        for v, (admit, hours, codes) in enumerate(visits):
-            times = (START + admit * HOUR, None if hours is None else START + (admit + hours) * HOUR)
-            records += [(name(p), name(v), *times, code, "icd9cm", died) for code in sorted(codes) or [None]]
-    return pd.DataFrame(records, columns=[*HEADER.split(","), "code_system", "death_time"])
-
-
-def slow_rows(patients):
-    """The rules, one visit at a time, in hours since the start."""
-    last_day, found = (END - START).days, []
-    for number, (visits, death) in enumerate(patients):
-        stays = []
-        for admit, hours, codes in sorted(visits, key=lambda visit: visit[0]):
-            if admit // 24 > min(last_day, 99 if death is None else death):
-                continue
-            if not stays or admit > stays[-1]["left"] + 6:
-                stays.append({"admit": admit, "left": admit, "open": False, "codes": set()})
-            stay = stays[-1]
-            stay["left"] = max(stay["left"], admit + max(hours or 0, 0))
-            stay["open"] |= hours is None
-            stay["codes"] |= codes
-        for stay, following in zip(stays, [*stays[1:], None], strict=False):
-            if stay["open"] or (death is not None and death <= stay["left"] // 24):
-                continue
-            if following:
-                outcome, stop = 1, following["admit"]
-            else:
-                outcome, stop = (
-                    (2, 24 * death) if death is not None and death <= last_day else (0, 24 * last_day)
-                )
-            found.append((number, stay["admit"], outcome, max(stop - stay["left"], 0), sorted(stay["codes"])))
-    return found
-
-
-def fast_rows(cohort, number=int):
-    return sorted(
-        (
-            number(stay.patient_id),
-            (stay.admit_time - START) / HOUR,
-            stay.outcome,
-            round(24 * stay.days),
-            [name[7:] for name in codes_of(cohort, stay.Index)],
-        )
-        for stay in cohort.stays[cohort.stays["is_row"]].itertuples()
-    )
-
-
-@given(histories)
-def test_tangled_histories_match_a_slow_loop_and_every_visit_is_accounted_for(patients):
-    cohort = load_cohort(as_frame(patients), followup_end=END)
-    assert fast_rows(cohort) == slow_rows(patients)
-    left = 0
-    for step in (step for step in cohort.flow if step.unit == "visits"):
-        left += {"read": step.number, "dropped": -step.number}.get(step.effect, 0)
-        assert step.effect != "kept" or step.number == left
-    assert cohort.flow[0].number == sum(len(visits) for visits, _ in patients)
-    assert left == cohort.stays["is_row"].sum()
-
-
-@given(histories, st.integers(0, 99), st.sampled_from(["csv", "tsv.gz", "parquet", "xlsx"]))
-def test_rows_do_not_depend_on_order_ids_or_format(patients, seed, suffix):
-    table = as_frame(patients)
-    expected = load_cohort(table, followup_end=END)
-    shuffled = pd.concat([table, table.head(2)]).sample(frac=1, random_state=seed)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"visits.{suffix}")
-        if suffix in ("parquet", "xlsx"):
-            (shuffled.to_parquet if suffix == "parquet" else shuffled.to_excel)(path)
-        else:
-            shuffled.to_csv(path, sep="," if suffix == "csv" else "\t")
-        assert load_cohort(path, followup_end=END).fingerprint == expected.fingerprint
-    renamed = load_cohort(as_frame(patients, lambda number: f"x{50 - number}"), followup_end=END)
-    assert fast_rows(renamed, lambda name: 50 - int(name[1:])) == fast_rows(expected)
-
-
-@given(histories, st.integers(0, 18))
-def test_as_of_sees_nothing_later(patients, day):
-    """Rewriting everything after the date changes nothing."""
-    hours = 24 * (day + 1)
-
-    def rewritten(admit, length, codes):
-        if admit >= hours:
-            return hours + 1, 1, {"311"}
-        return (
-            (admit, 999, {"311"})
-            if length is not None and admit + length >= hours
-            else (admit, length, codes)
-        )
-
-    other = [
-        ([rewritten(*visit) for visit in visits], death if death is not None and death <= day else None)
-        for visits, death in patients
-    ]
-    cohorts = [
-        load_cohort(as_frame(one), followup_end=END, as_of=f"2020-01-{day + 1:02}")
-        for one in (patients, other)
-    ]
-    assert cohorts[0].fingerprint == cohorts[1].fingerprint
+from medcas_jax.records.options import CohortRules
+from tests.records.invented import HEADER, hospital, load, rows
 
 
 def test_a_stay_in_progress_at_as_of_is_a_readmission_without_codes():
     cohort = load("p,a,2020-01-01,2020-01-02,4280\np,b,2020-01-12,2020-01-20,486", as_of="2020-01-15")
     assert rows(cohort) == [("p", "a", "readmitted", 10)]
     assert list(cohort.code_names) == ["icd9cm:4280"]
-
-
-def test_follow_up_ends_at_the_patients_date_then_the_flag_then_the_files_latest():
-    text = "p,a,2020-01-01,2020-01-02,4280,2020-01-12\nq,a,2020-01-01,2020-01-02,4280,\nr,a,2020-02-01,,,"
-    for end, expected in [(None, [10, 30]), ("2020-03-02", [10, 60]), ("last_visit", [365, 365])]:
-        cohort = load(text, HEADER + ",followup_end", followup_end=end)
-        assert [days for *_, days in rows(cohort)] == expected
-
-
-def test_shifted_dates_are_followed_for_a_year_or_a_horizon():
-    text = "p,a,2150-01-01,2150-01-02,4280\nq,a,2190-01-01,2190-01-02,4280"
-    assert [days for *_, days in rows(load(text))] == [365, 365]
-    assert [days for *_, days in rows(load(text, rules=CohortRules(horizon_days=730)))] == [730, 730]
-
-
-def test_periods_that_end_with_the_last_visit_are_not_believed():
-    table = hospital(12)
-    cohort = load_cohort(
-        table.assign(followup_end=table.groupby("patient_id")["discharge_time"].transform("max"))
-    )
-    assert {days for _, _, outcome, days in rows(cohort) if outcome == "censored"} == {365}
-    assert "merely ends" in cohort.assumptions[0]
-
-
-def test_a_stray_future_date_is_named():
-    text = "p,a,2020-01-01,2020-01-02,4280\np,b,2020-03-01,2020-03-02,486\nq,a,2202-01-01,2202-01-02,486"
-    with pytest.raises(UserError, match="row 2, column admit_time: '2202-01-01' lies in the future"):
-        load(text)
-    assert flow(load(text, followup_end="2020-12-31"))["Begins after the end of follow-up"] == 1
 
 
 def test_the_parts_of_a_split_claim_are_one_visit_but_a_reused_id_is_refused():
@@ -223,7 +73,7 @@ def test_index_rules_choose_rows_and_leave_outcomes_alone(rules, kept):
     ("rules", "extra", "message"),
     [
         (CohortRules(min_age=18), {}, "has no ages"),
-        (CohortRules(unplanned_only=True), {}, "has no admission_type to tell"),
+        (CohortRules(unplanned_only=True), {"code_system": "local"}, "has no admission_type or ICD"),
         (CohortRules(unplanned_only=True), {"admission_type": "21"}, "--planned_types"),
         (CohortRules(index_diagnoses=("dx:108", "heart")), {}, "No stay has heart"),
         (CohortRules(covariates=("ward",)), {}, "has no column ward"),
@@ -294,7 +144,7 @@ def test_lace():
     days = np.array([0.9, 1, 3.9, 4, 6.9, 7, 13, 14, np.nan])
     assert indices.lace(days, days < 0, days * 0, np.zeros(9)).tolist() == [0, 1, 3, 4, 4, 5, 5, 7, 0]
     # One day each; acute or not; heart failure or not; the acute stays before.
-    assert load(TYPED, TYPED_HEADER).stays["lace"].tolist() == [1 + 3 + 1, 1 + 1, 1 + 3 + 1 + 1]
+    assert load(TYPED, TYPED_HEADER).stays["lace"].tolist() == [1 + 3 + 2, 1 + 1, 1 + 3 + 2 + 1]
 
 
 @pytest.mark.parametrize(
@@ -306,7 +156,7 @@ def test_lace():
     ],
 )
 def test_input_past_a_limit_is_refused(column, limit, message):
-    one = {"patient_id": 1, "visit_id": 1, "admit_time": START, "code": 1}
+    one = {"patient_id": 1, "visit_id": 1, "admit_time": "2020-01-01", "code": 1}
     with pytest.raises(UserError, match=message):
         load_cohort(pd.DataFrame(one | {column: np.arange(limit + 1)}), code_system="local")
 
@@ -315,10 +165,3 @@ def test_a_note_past_the_limit_is_refused_without_being_quoted():
     with pytest.raises(UserError, match="row 0, column text: over 1,000,000 characters") as caught:
         load_cohort(hospital(1).assign(text="secret " * 150_000), notes=True)
     assert "secret" not in str(caught.value)
-
-
-def test_planned_types_are_told_by_whole_words_and_their_negations():
-    planned = ["Elective", "INPATIENT_ELECTIVE", "SURGICAL SAME DAY ADMISSION", "Same-day", "3"]
-    others = ["Non-elective", "NONELECTIVE", "un-planned", "not_planned", "unscheduled", "Electrophysiology"]
-    found = is_planned(Column.of(planned + others), CohortRules())
-    assert found.tolist() == [True] * len(planned) + [False] * len(others)

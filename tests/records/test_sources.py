@@ -126,7 +126,7 @@ def test_omop(tmp_path):
     assert codes_of(cohort, 0) == ["icd9cm:4280", "icd9cm:E8889"]
     assert codes_of(cohort, 1) == ["icd10cm:E8889", "icd10cm:I509", "omop_condition:16"]
     assert cohort.stays["age"].tolist() == [69, 70, 80]
-    assert cohort.stays["lace"][1] == 2 + 3 + 1 + 1
+    assert cohort.stays["lace"][1] == 2 + 3 + 2 + 1
     assert (cohort.stays["text"][0], cohort.code_names[cohort.stays["primary_code"][0]]) == (
         "Home.",
         "icd9cm:E8889",
@@ -247,3 +247,83 @@ def test_omop_knows_billed_conditions_in_old_and_new_vocabularies(tmp_path, bill
     conditions += f"condition_type_concept_id\n2,5,11,4280,{billed}\n2,5,12,42731,32817"
     write_tables(tmp_path, **OMOP | {"condition_occurrence": conditions})
     assert load_cohort(tmp_path, dataset="omop").code_names.tolist() == ["icd9cm:4280"]
+
+
+CONDITIONS = (
+    "person_id,visit_occurrence_id,condition_concept_id,condition_type_concept_id,condition_source_value"
+)
+
+
+def omop(folder, **tables):
+    return load_cohort(write_tables(folder, **OMOP | tables), dataset="omop", notes=True)
+
+
+def test_omop_decides_between_billed_and_charted_for_each_visit(tmp_path):
+    conditions = f"{CONDITIONS}\n{BIG},1,1,32821,I50.9\n{BIG},1,2,32817,I10\n{BIG},4,3,32817,J18.9"
+    cohort = omop(tmp_path, condition_occurrence=conditions)
+    assert (codes_of(cohort, 0), codes_of(cohort, 1)) == (["icd10cm:I509"], ["icd10cm:J189"])
+    assert flow(cohort)["Charted diagnosis of a visit that has billed ones"] == 1
+
+
+def test_omop_finds_diagnoses_in_other_tables_and_no_tests_among_them(tmp_path):
+    def table(domain, *values):
+        header = CONDITIONS.replace("condition", domain)
+        return "\n".join([header, *(f"2,5,7,32821,{value}" for value in values)])
+
+    cohort = omop(
+        tmp_path,
+        condition_occurrence=table("condition", "C18.9"),
+        measurement=table("measurement", "C78.7", "80053", "B12", "2951-2"),
+        observation=table("observation", "Z992", "Smoker"),
+        procedure_occurrence=table("procedure", "Z51.11", "0DTN0ZZ"),
+    )
+    assert [name.partition(":")[2] for name in codes_of(cohort, 2)] == [
+        "C189",
+        "C787",
+        "Z5111",
+        "Z992",
+        "0DTN0ZZ",
+    ]
+    assert cohort.stays["charlson"][2] == 6 + 2
+
+
+def test_omop_links_a_condition_without_a_visit_by_its_date(tmp_path):
+    conditions = (
+        f"{CONDITIONS},condition_start_date\n"
+    conditions += f"{BIG},,1,32821,I50.9,2020-02-03\n{BIG},,1,32821,I10,2020-01-20"
+    )
+    cohort = omop(tmp_path, condition_occurrence=conditions)
+    assert (codes_of(cohort, 0), codes_of(cohort, 1)) == ([], ["icd10cm:I509"])
+
+
+@pytest.mark.parametrize("column", ["discharged_to_concept_id", "discharge_to_concept_id"])
+def test_omop_reads_where_a_patient_went_and_takes_midnight_for_a_date(tmp_path, column):
+    visits = f"""visit_occurrence_id,person_id,visit_concept_id,visit_start_date,visit_end_date,visit_end_datetime,{column}
+        1,{BIG},9201,2020-01-01,2020-01-03,1900-01-01 00:00:00,8717
+        2,{BIG},9201,2020-01-04,2020-01-09,,4021968
+        3,{BIG},9203,2020-01-20,2020-01-21,2020-01-21 00:00:00,0"""
+    stays = omop(tmp_path, visit_occurrence=visits).stays
+    assert stays[["length_days", "discharge_status", "outcome"]].values.tolist() == [[8, "against advice", 0]]
+
+
+def test_omop_knows_a_summary_by_its_class_and_a_plan_by_its_title(tmp_path):
+    notes = f"""person_id,visit_occurrence_id,note_class_concept_id,note_title,note_text
+        {BIG},1,3020091,,Summary.
+        {BIG},4,0,Discharge Planning Note,Plan."""
+    assert omop(tmp_path, note=notes).stays["text"].fillna("").tolist() == ["Summary.", "", ""]
+
+
+def test_an_addendum_written_after_the_readmission_is_left_out(tmp_path):
+    notes = MIMIC3["NOTEEVENTS"] + "\n14,1,20,2150-02-02,Discharge summary,Addendum,,Readmitted since."
+    cohort = load_cohort(
+        write_tables(tmp_path, **MIMIC3 | {"NOTEEVENTS": notes}), dataset="mimic", notes=True
+    )
+    assert cohort.stays["text"][0].endswith("Third.")
+    assert flow(cohort)["Note written once the next stay had begun"] == 1
+
+
+def test_meds_may_give_a_visits_end_in_a_column(tmp_path):
+    events = "1,2020-01-01,Visit/IP,2020-01-06\n1,2020-01-02,ICD10CM/I50.9,\n1,2020-01-16,Visit/IP,2020-01-17"
+    table = frame(events, "subject_id,time,code,end")
+    table.astype({"time": "datetime64[us]", "end": "datetime64[us]"}).to_parquet(tmp_path / "0.parquet")
+    assert rows(load_cohort(tmp_path, dataset="meds"))[0][2:] == ("readmitted", 10)

@@ -4,7 +4,7 @@ import pytest
 
 from medcas_jax.errors import UserError
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import Split, split_cohort, split_patients, split_table
 from tests.records.invented import codes_of, hospital
 

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules, FlowStep
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import FlowStep
 from medcas_jax.report import cohort as cohort_report
 from medcas_jax.report import cohort_checks
 from medcas_jax.report.cohort_flow import flow_section

@@ -11,7 +11,8 @@ from medcas_jax.metrics.bootstrap import resample
 from medcas_jax.metrics.censoring import Status
 from medcas_jax.metrics.scores import resample_rows
 from medcas_jax.metrics.weights import stay_weights
-from medcas_jax.records.schema import CohortRules, Outcome
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Outcome
 from medcas_jax.report import charts
 from medcas_jax.report.cohort import table_one_section
 from medcas_jax.report.page import Chart, Table

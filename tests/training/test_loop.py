@@ -11,7 +11,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.method import Problem
 from medcas_jax.model import medcas
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
 from medcas_jax.training import checkpoint, devices, loop

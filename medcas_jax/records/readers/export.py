@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+import polars as pl
 
 from medcas_jax.errors import UserError
-from medcas_jax.records import dates, tables
-from medcas_jax.records.columns import Table
-from medcas_jax.records.source import ReadOptions
+from medcas_jax.tables import dates, reading
+from medcas_jax.tables.reading import Columns, Keep
+from medcas_jax.tables.table import Table
 
 
 class Export(NamedTuple):
@@ -19,29 +19,59 @@ class Export(NamedTuple):
     folders: Sequence[Path]
 
     def find(self, name: str) -> Path | None:
-        return tables.find_table(self.folders, name)
+        return reading.find_table(self.folders, name)
 
-    def require(self, name: str) -> Path:
+    def read(
+        self, name: str, required: Columns, optional: Columns | None = None, keep: Keep | None = None
+    ) -> Table:
         path = self.find(name)
         if path is None:
             raise UserError(
                 f"{self.folders[0]} has no table {name} (.csv, .csv.gz or .parquet). "
                 f"Give --data the folder that holds the {self.layout} tables."
             )
-        return path
-
-    def read(
-        self, name: str, required: str, optional: Sequence[str] = (), keep: tables.Keep | None = None
-    ) -> Table:
-        """Reads a table; `required` is its needed columns, with spaces between them."""
-        return tables.read_columns(self.require(name), required.split(), optional, keep=keep)
+        return reading.read_table(path, required, optional, keep)
 
 
-def in_order_written(notes: Table, time: str, number: str, options: ReadOptions) -> Table:
-    """Sorts notes by time, then by their number."""
-    written = dates.read_times(notes, [time], options.date_order)[time]
-    text_rank = notes[number].sorted().index
-    digits = notes[number].spread(
-        np.array([len(value) for value in notes[number].values.to_pylist()], int), 0
+def in_order_written(notes: Table, date_order: str | None) -> Table:
+    """Sorts notes by `text_time`, then by their `number`."""
+    written, number = dates.read_times(notes, ["text_time"], date_order)["text_time"], notes.text("number")
+    return notes.holding(
+        notes.frame.sort(pl.lit(written), pl.lit(number.str.len_bytes()), pl.lit(number), maintain_order=True)
     )
-    return notes.take(np.lexsort((text_rank, digits, written)))
+
+
+def link_by_time(events: Table, times: pl.Series, admissions: pl.DataFrame) -> Table:
+    """Gives events without a `visit_id` that of an admission, by their `times`.
+
+    It is the latest admission up to then, unless that was over by the day before. Failing that it is one
+    later that day, since some events have only a date.
+
+    Args:
+        events: `patient_id`, `visit_id`.
+        times: When each happened.
+        admissions: `patient_id`, `visit_id`, `admit_time`, `discharge_time`.
+    """
+    loose = pl.DataFrame({"patient_id": events["patient_id"], "time": times}).with_row_index("place")
+    loose = loose.filter(events["visit_id"].is_null()).drop_nulls()
+    if loose.is_empty():
+        return events
+    loose, day = loose.sort("time"), dates.day(pl.col("time"))
+    admissions = admissions.drop_nulls("admit_time").sort("admit_time", pl.col("visit_id").cast(pl.String))
+    earlier, later = (
+        loose.join_asof(
+            admissions,
+            left_on="time",
+            right_on="admit_time",
+            by="patient_id",
+            strategy=way,
+            check_sortedness=False,
+        )
+        for way in ("backward", "forward")
+    )
+    during = earlier.select(pl.when(~(day > pl.col("discharge_time")).fill_null(False)).then("visit_id"))
+    on_the_eve = later.select(pl.when(day == dates.day(pl.col("admit_time"))).then("visit_id"))
+    found = loose.select("place", linked=during.to_series().fill_null(on_the_eve.to_series()))
+    frame = events.assign(visit_id=events["visit_id"]).frame.with_row_index("place")
+    frame = frame.join(found, on="place", how="left", maintain_order="left")
+    return events.holding(frame.with_columns(pl.coalesce("visit_id", "linked")).drop("place", "linked"))

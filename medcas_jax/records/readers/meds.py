@@ -1,92 +1,87 @@
 """The Medical Event Data Standard (MEDS)."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
+import polars as pl
 
 from medcas_jax.errors import UserError
-from medcas_jax.records import dates, tables
-from medcas_jax.records.columns import Column, Table, factorize, greatest
-from medcas_jax.records.source import ReadOptions, Source, covariate_columns
-from medcas_jax.records.visits import timeline
+from medcas_jax.records import details
+from medcas_jax.records.options import ReadOptions
+from medcas_jax.records.readers.export import in_order_written, link_by_time
+from medcas_jax.records.schema import FlowStep
+from medcas_jax.records.source import KEYS, Source, covariate_columns
+from medcas_jax.tables import dates, reading
+from medcas_jax.tables.reading import Columns
+from medcas_jax.tables.table import Table, as_text, matches, per_value
 
-# The standard fixes only birth and death. The other codes are those of its MIMIC-IV conversion.
+# The standard fixes only birth and death. The other codes are those of its MIMIC-IV and OMOP conversions.
 _BIRTH, _DEATH = "^MEDS_BIRTH", "^MEDS_DEATH"
-_ADMISSION, _DISCHARGE = "^(HOSPITAL_)?ADMISSION(/|$)", "^(HOSPITAL_)?DISCHARGE(/|$)"
-_SEX, _RACE, _EMERGENCY = "^(GENDER|SEX)/", "^RACE/", "^ED_OUT"
+_ADMISSION, _DISCHARGE = "^((HOSPITAL_)?ADMISSION|Visit/+(ER)?IP)(/|$)", "^(HOSPITAL_)?DISCHARGE(/|$)"
+_SEX, _RACE, _EMERGENCY = "^(GENDER|SEX)/", "^RACE/", "^(ED_OUT|Visit/+ER$)"
 _CODE = r"^(DIAGNOSIS/|PROCEDURE/+ICD|ICD-?(9|10))"
 _NOTE = "DISCHARGE.?(SUMMARY|NOTE)|^NOTE/+DISCHARGE"
 _CODE_PARTS = re.compile(r"(?:(DIAGNOSIS|PROCEDURE)/+)?(?:(ICD[-\w]*(?:/+(?:9|10)(?=/))?|\w+)/+)?(.+)", re.I)
-_VISIT_IDS = ("hadm_id", "visit_id", "visit_occurrence_id", "encounter_id")
+# Before version 0.3.3 the standard said patient for subject.
+_REQUIRED = {"patient_id": ("subject_id", "patient_id"), "time": "time", "code": "code"}
+_VISIT_ID = {"visit_id": ("hadm_id", "visit_id", "visit_occurrence_id", "encounter_id")}
 _SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
 
 
-def read(data: Path, options: ReadOptions) -> Source:
+def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
     folder = data / "data" if (data / "data").is_dir() else data
-    shards = [path for path in tables.find_files(folder) if path.suffix == ".parquet"]
+    shards = [path for path in reading.find_files(folder) if path.suffix == ".parquet"]
     if not shards:
         raise UserError(
             f"{folder} has no Parquet files. Give --data the folder that holds data/ and metadata/."
         )
-    admission = _starting(options.admission_code) or _ADMISSION
-    discharge = _starting(options.discharge_code) or _DISCHARGE
-    kinds = [admission, discharge, _BIRTH, _DEATH, _SEX, _RACE, _EMERGENCY, _CODE]
-    optional = [*_VISIT_IDS, "insurance", "race", *options.covariates]
-    events = _events(shards, kinds, optional)
-    code = events["code"]
-    is_admission = code.matches(admission)
-    if not is_admission.any():
-        raise UserError(f"{folder} has no HOSPITAL_ADMISSION events. Name their code with --admission_code.")
-    events.refuse("time", is_admission & ~events["time"].known, "an admission has no time. Correct the data.")
-    admissions = events.take(is_admission)
-    admissions = admissions.assign(visit_id=admissions["visit_id"].otherwise(admissions["time"]))
-    visits = admissions.select(
-        "patient_id", "visit_id", "insurance", "race", admit_time="time", **covariate_columns(options)
-    ).assign(admission_type=admissions["code"].map(_detail))
-    left = np.full(len(admissions), np.nan)
-    discharges = events.take(code.matches(discharge))
-    stay = _admission_of(discharges, admissions, None)
-    if len(discharges):
-        # Each admission takes its latest discharge.
-        times, linked = dates.read_times(discharges, ["time"])["time"], np.flatnonzero(stay >= 0)
-        left = greatest(times[linked], stay[linked], len(admissions))
-        linked = linked[times[linked] == left[stay[linked]]]
-        row = np.full(len(admissions), -1)
-        row[stay[linked]] = linked
-        died = discharges["code"].matches(r"/(DIED|DEAD|EXPIRED)\b")[row] & (row >= 0)
-        visits = visits.assign(
-            discharge_time=discharges["time"].take(row).only(row >= 0), died=Column.flag(died)
-        )
-    strays = discharges.take(stay < 0)
-    reason = Column.constant("A discharge without an admission", len(strays))
+    admission, discharge = (
+        _starting(options.admission_code, _ADMISSION),
+        _starting(options.discharge_code, _DISCHARGE),
+    )
+    of_visit = {
+        "discharge_time": "end",
+        "insurance": "insurance",
+        "race": "race",
+        **covariate_columns(covariates),
+    }
+    events = _events(shards, [admission, discharge, _BIRTH, _DEATH, _SEX, _RACE, _EMERGENCY, _CODE], of_visit)
 
-    def of_stays(some: Table) -> Table:
-        stay = _admission_of(some, admissions, left)
-        return some.assign(visit_id=admissions["visit_id"].take(stay).only(stay >= 0))
+    def of_kind(pattern: str) -> Table:
+        return events.filter(events.matches("code", pattern))
 
     def of_patients(pattern: str, name: str, column: str) -> Table:
-        some = events.take(code.matches(pattern)).select("patient_id", **{name: column})
-        return some.assign(**{name: some[name].map(_detail)}) if column == "code" else some
+        some = of_kind(pattern).select("patient_id", **{name: column})
+        return some.assign(**{name: per_value(some[name], _detail)}) if column == "code" else some
 
-    coded, emergencies = of_stays(events.take(code.matches(_CODE))), of_patients(_EMERGENCY, "time", "time")
-    if not len(coded) and not options.notes:
+    admissions = of_kind(admission)
+    if not len(admissions):
+        raise UserError(f"{folder} has no HOSPITAL_ADMISSION events. Name their code with --admission_code.")
+    admissions.refuse("time", admissions["time"].is_null(), "an admission has no time. Correct the data.")
+    visits = admissions.select("patient_id", *of_visit, admit_time="time").assign(
+        visit_id=admissions["visit_id"].fill_null(as_text(admissions["time"]).cast(pl.Categorical)),
+        admission_type=per_value(admissions["code"], _detail),
+        visit_class=pl.lit(details.INPATIENT),
+    )
+    visits, num_strays = _with_discharges(visits, of_kind(discharge))
+    spans = dates.read_times(visits, ["admit_time", "discharge_time"]).with_columns(visits.frame.select(KEYS))
+
+    codes = of_kind(_CODE).select(*KEYS, "code", code_time="time")
+    if not len(codes) and not options.notes:
         raise UserError(f"{folder} has no diagnoses. Their codes must be like DIAGNOSIS//ICD//10//I509.")
+    codes = link_by_time(codes, codes["code_time"], spans)
+    codes = codes.assign(code_system=_code_part(codes["code"], 0), code=_code_part(codes["code"], 1))
     notes = None
     if options.notes:
-        notes = of_stays(_events(shards, [_NOTE], [*_VISIT_IDS, "text_value"]))
-        notes = notes.take(notes["time"].sorted().index.argsort(kind="stable"))
-        notes = notes.select("patient_id", "visit_id", text="text_value")
+        notes = _events(shards, [_NOTE], {"text": "text_value"}).select(*KEYS, "text", text_time="time")
+        notes = in_order_written(link_by_time(notes, notes["text_time"], spans), None)
+    emergencies = of_patients(_EMERGENCY, "time", "time")
+    about = data / "metadata" / "dataset.json"
     return Source(
         "a MEDS dataset",
         visits,
-        [
-            coded.select("patient_id", "visit_id", "code").assign(
-                code_system=coded["code"].map(lambda text: _system_and_code(text)[0]),
-                code=coded["code"].map(lambda text: _system_and_code(text)[1]),
-            )
-        ],
+        [codes],
         [
             of_patients(_BIRTH, "birth_time", "time"),
             of_patients(_DEATH, "death_time", "time"),
@@ -96,80 +91,79 @@ def read(data: Path, options: ReadOptions) -> Source:
         notes=notes,
         emergencies=emergencies if len(emergencies) else None,
         splits=_splits(data),
-        left_out=strays.assign(visit_id=strays["visit_id"].otherwise(strays["time"]), reason=reason),
+        knows_deaths_for_a_year=about.is_file() and b"MIMIC-IV" in about.read_bytes(),
+        flow=[FlowStep("dropped", "A discharge without an admission", num_strays, "events")],
     )
 
 
-def _starting(code: str | None) -> str | None:
-    return code and "^" + re.escape(code)
+def _starting(code: str | None, usual: str) -> str:
+    return "^" + pl.escape_regex(code) if code else usual
 
 
-def _events(shards: list[Path], kinds: list[str], optional: list[str]) -> Table:
-    """The events of these kinds. Before version 0.3.3 the standard said patient for subject."""
-    keep = {"code": "|".join(kinds)}
-    events = tables.read_columns(shards, ["time", "code"], ["subject_id", "patient_id", *optional], keep=keep)
-    if "subject_id" in events:
-        events = events.assign(patient_id=events["subject_id"])
-    elif "patient_id" not in events:
-        raise UserError(tables.missing_columns_message(events.name, events.file_header, ["subject_id"]))
-    return events.assign(visit_id=events[next((name for name in _VISIT_IDS if name in events), "visit_id")])
+def _events(shards: list[Path], kinds: list[str], optional: Columns) -> Table:
+    keep = {"code": lambda cells: matches(cells, "|".join(kinds))}
+    events = reading.read_table(shards, _REQUIRED, {**_VISIT_ID, **optional}, keep)
+    return events.assign(time=dates.read_times(events, ["time"])["time"], visit_id=events["visit_id"])
 
 
-def _detail(code: str) -> str | None:
+def _detail(codes: pl.Series) -> pl.Series:
     """`EW EMER.` of `HOSPITAL_ADMISSION//EW EMER.//EMERGENCY ROOM`, or `F` of `Gender/F`."""
-    parts = code.split("//" if "//" in code else "/")
-    return parts[1] if len(parts) > 1 and parts[1] not in ("", "UNK") else None
+    parts = [(*code.split("//" if "//" in code else "/"), "")[1] for code in codes]
+    return pl.Series(parts, dtype=pl.String).replace(["", "UNK"], None)
 
 
-def _system_and_code(text: str) -> tuple[str, str]:
-    kind, vocabulary, code = _CODE_PARTS.fullmatch(text).groups("")  # type: ignore[union-attr]
-    if kind and re.fullmatch(r"(ICD[-/]*(9|10)?)?", vocabulary, re.I):
-        vocabulary += "pcs" if kind.upper() == "PROCEDURE" else "cm"
-    return vocabulary, code
+def _code_part(codes: pl.Series, part: int) -> pl.Series:
+    def system_and_code(text: str) -> tuple[str, str]:
+        kind, vocabulary, code = _CODE_PARTS.fullmatch(text).groups("")  # type: ignore[union-attr]
+        if kind and re.fullmatch(r"(ICD[-/]*(9|10)?)?", vocabulary, re.I):
+            vocabulary += "pcs" if kind.upper() == "PROCEDURE" else "cm"
+        return vocabulary, code
+
+    return per_value(
+        codes, lambda texts: pl.Series([system_and_code(one)[part] for one in texts], dtype=pl.Categorical)
+    )
 
 
-def _admission_of(events: Table, admissions: Table, left: np.ndarray | None) -> np.ndarray:
-    """Each event's row in `admissions`, or -1: by its visit's id, or else by its time.
+def _with_discharges(visits: Table, discharges: Table) -> tuple[Table, int]:
+    """Gives each admission its latest discharge, and counts the discharges that have no admission.
 
-    An event without an id belongs to the latest admission up to its time, unless it falls on a day after
-    that one's discharge in `left`. Failing that it belongs to an admission later that day, since some events
-    have only a date. With no `left` the events are discharges, and one in the same instant as a new
-    admission ends the earlier stay if nothing else does.
+    One without an id belongs to the latest admission up to its time. One in the same instant as an admission
+    ends the stay before, if nothing else does.
     """
-    people, names = admissions["patient_id"].sorted(), admissions["visit_id"].sorted()
-    patient, name = events["patient_id"].find_in(people.values), events["visit_id"].find_in(names.values)
-    owners, size = np.concatenate([people.index, patient]).astype(np.int64), len(admissions)
-    visit, keys = factorize(owners * (len(names.values) + 1) + np.concatenate([names.index, name]) + 1)
-    row_of = np.full(len(keys), -1)
-    row_of[visit[:size]] = np.arange(size)
-    row = row_of[visit[size:]]
-    by_time = np.flatnonzero(~events["visit_id"].known & events["time"].known & (patient >= 0))
-    if len(by_time):
-        admit = dates.read_times(admissions, ["time"])["time"]
-        begins = timeline(people.index, admit)
-        order = np.lexsort((names.index, begins))
-        time, patient = dates.read_times(events, ["time"])["time"][by_time], patient[by_time]
-        moment = timeline(patient, time)
-        place = np.searchsorted(begins[order], moment, "right")
-        earlier, latest, later = (order[np.clip(place + step, 0, size - 1)] for step in (-2, -1, 0))
-        fits = (place > 0) & (people.index[latest] == patient)
-        if left is None:
-            is_tied = fits & (begins[latest] == moment) & (place > 1) & (people.index[earlier] == patient)
-            is_tied &= ~np.isin(earlier, np.concatenate([row, latest[fits]]))
-            row[by_time] = np.select([is_tied, fits], [earlier, latest], -1)
-        else:
-            fits &= ~(dates.day_of(time) > dates.day_of(left[latest]))
-            is_eve = (people.index[later] == patient) & (dates.day_of(admit[later]) == dates.day_of(time))
-            row[by_time] = np.select([fits, is_eve], [latest, later], -1)
-    return row
+    if not len(discharges):
+        return (
+            visits
+            if visits["discharge_time"].count()
+            else visits.holding(visits.frame.drop("discharge_time", strict=False))
+        ), 0
+    starts = visits.frame.select("patient_id", "admit_time", latest="visit_id").sort(
+        "admit_time", pl.col("latest").cast(pl.String)
+    )
+    starts = starts.with_columns(earlier=pl.col("latest").shift().over("patient_id"))
+    rows = discharges.frame.select(*KEYS, "time", status=per_value(discharges["code"], _detail)).drop_nulls(
+        "time"
+    )
+    rows = rows.sort("time").join_asof(
+        starts, left_on="time", right_on="admit_time", by="patient_id", check_sortedness=False
+    )
+    ended = rows.select("patient_id", earlier=pl.coalesce("visit_id", "latest"), is_ended=True).unique()
+    rows = rows.join(ended, on=["patient_id", "earlier"], how="left")
+    tied = pl.when(pl.col("time") == pl.col("admit_time"), pl.col("is_ended").is_null()).then("earlier")
+    rows = rows.select("patient_id", pl.coalesce("visit_id", tied, "latest"), "time", "status")
+    last = rows.sort("time", "status").unique(KEYS, keep="last")
+    frame = visits.assign(discharge_time=dates.read_times(visits, ["discharge_time"])["discharge_time"]).frame
+    frame = frame.join(last, on=KEYS, how="left", maintain_order="left")
+    frame = frame.with_columns(
+        discharge_time=pl.coalesce("time", "discharge_time"), discharge_status="status"
+    )
+    return visits.holding(frame.drop("time", "status")), len(rows.join(frame, on=KEYS, how="anti"))
 
 
 def _splits(data: Path) -> dict[str, str]:
     for subject in ("subject", "patient"):
         path = data / "metadata" / f"{subject}_splits.parquet"
         if path.is_file():
-            table = tables.read_columns(path, [f"{subject}_id", "split"])
-            split = table["split"].map(_SPLITS.get)
-            ids: pa.Array = table[f"{subject}_id"].take(split.known).to_arrow()
-            return dict(zip(ids.to_pylist(), split.take(split.known).to_arrow().to_pylist(), strict=True))
+            table = reading.read_table(path, {"patient_id": f"{subject}_id", "split": "split"})
+            pairs = zip(table["patient_id"], table.text("split"), strict=True)
+            return {patient: _SPLITS[split] for patient, split in pairs if split in _SPLITS}
     return {}

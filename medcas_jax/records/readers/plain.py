@@ -1,191 +1,293 @@
-"""The plain format, and extracts in other layouts through `--columns` and `--patients`."""
+"""The plain format, and extracts in other layouts through `--columns`, `--codes` and `--patients`."""
 
-import difflib
+import datetime
 import logging
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import pandas as pd
+import polars as pl
 
 from medcas_jax.errors import UserError
-from medcas_jax.records import tables
-from medcas_jax.records.columns import Column, Table
-from medcas_jax.records.source import PATIENT_TIMES, VISIT_TEXTS, ReadOptions, Source, covariate_columns
+from medcas_jax.records.options import LAST_VISIT, ReadOptions
+from medcas_jax.records.readers import suggestions
+from medcas_jax.records.readers.mapping import (
+    DAY_NUMBERS,
+    OF_CODE,
+    OF_NOTE,
+    OF_PATIENT,
+    OF_VISIT,
+    ColumnMap,
+    parse_columns,
+)
+from medcas_jax.records.readers.suggestions import Sample
+from medcas_jax.records.source import KEYS, Source, covariate_columns
+from medcas_jax.tables import dates, headers, reading
+from medcas_jax.tables.formats import Frame
+from medcas_jax.tables.table import Table, as_text
 
 _log = logging.getLogger(__name__)
 
-_KEYS = ("patient_id", "visit_id", "admit_time")
-_OF_PATIENT = (*PATIENT_TIMES, "sex", "race", "insurance")
-_OF_VISIT = ("discharge_time", "age", "service", "died", *PATIENT_TIMES, *VISIT_TEXTS)
-_OF_CODE = ("code_system", "code_group", "code_rank")
-_NAMES = (*_KEYS, *_OF_VISIT, *_OF_CODE, "text")
-
-_ID = "(id|key|nbr|num|number|no)"
-_WHEN = r".*(date|time|dt|dttm|ts)$"
-# What other layouts call our columns, as `tables.header_key` spells it. Used to suggest, never to read.
-_USUAL_NAMES = {
-    "patient_id": rf"(patient|pat|subject|person|member|bene|desynpuf){_ID}?$|mrn$|id$",
-    "visit_id": rf".*(visit|hadm|encounter|enc|clm|claim|stay|admission|spell){_ID}$|.*csn",
-    "admit_time": rf".*(adm|start){_WHEN}|admitted$|dateofadmission",
-    "discharge_time": rf".*(disch|dschrg){_WHEN}|discharged?$|dateofdischarge",
-    "death_time": rf".*(death|deceased){_WHEN}|dod$|dateofdeath",
-    "birth_time": rf".*birth{_WHEN}|dob$|dateofbirth",
-    "sex": r"gender$|benesex",
-    "code": r"(icd|dx|diag|dgns)(?!.*(date|time|version|type|desc|name|poa))",
-    "text": r".*(note|summary)(text)?$",
+_DAY_ZERO = datetime.datetime(2100, 1, 1)
+_MOST_DAYS = 60_000
+_CODE_COLUMN = "code in "
+# A name whose column must not be overlooked, and the names that make it needless.
+_VITAL = {
+    "discharge_time": ("discharge_day", "length_of_stay"),
+    "length_of_stay": ("discharge_time", "discharge_day"),
+    "death_time": ("death_day",),
+    "discharge_status": (),
+    "died": ("death_time", "death_day", "discharge_status"),
+    "visit_class": (),
 }
 
 
-def read(data: str | Path | pd.DataFrame, options: ReadOptions) -> Source:
-    mapping, code_patterns = parse_columns(options.columns)
-    own = {name: mapping.get(name, name) for name in _NAMES if mapping.get(name) != ""}
-    own |= covariate_columns(options)
-    covariates = list(covariate_columns(options))
-    needed = [*_KEYS, *(["text"] if options.notes else [])]
-    of_visit = [*needed, *_OF_VISIT, *_OF_CODE, *covariates]
-    patterns = [pattern for _, pattern in code_patterns] or ["code"]
-    header: list[str] = []
+class _File(NamedTuple):
+    """One of the user's tables before it is read: its columns, and those that we have names for."""
 
-    def advise(missing: Sequence[str], cells: Sequence[str]) -> str:
-        return _advice([name for name in own if own[name] in missing], cells, mapping, code_patterns)
+    source: reading.Tabular
+    name: str
+    header: list[str]
+    found: dict[str, str]
+    codes: list[tuple[str, str]]
 
-    required = [own.get(name, name) for name in needed]
-    raw = tables.read_columns(
-        data,
-        required,
-        [*(own[name] for name in of_visit if name in own), *patterns],
-        ids=required[:2],
-        notes=required[3:],
-        advise=advise,
-    )
-    header += raw.file_header
-    table = raw.select(**{name: own[name] for name in of_visit if name in own})
-    people = []
-    if options.patients is not None:
-        names = {name: own[name] for name in ("patient_id", *_OF_PATIENT, *covariates) if name in own}
-        found = tables.read_columns(
-            options.patients, [own["patient_id"]], list(names.values()), ids=required[:1], advise=advise
+    def read(self, required: Sequence[str]) -> Table:
+        columns = self.found | {_CODE_COLUMN + column: column for _, column in self.codes}
+        return reading.read_table(
+            self.source, {name: columns[name] for name in required if name in columns}, columns
         )
-        people.append(found.select(**names))
-        header += found.file_header
-    have = {name for found in (table, *people) for name in found.columns}
-    unused = [] if options.notes else ["text"]
-    lost = [name for name in (*mapping, *covariates) if name in own and name not in (*have, *unused)]
-    if lost:
-        raise UserError(tables.missing_columns_message(raw.name, header, [own[name] for name in lost]))
-    _check_overlooked(raw.name, header, [name for name in own if name not in have], list(own.values()))
-    codes = _code_tables(raw, table, code_patterns, options)
-    name = "a DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name
-    notes = table.select("patient_id", "visit_id", "text") if options.notes else None
-    if notes is not None:  # Nothing but the order of rows ranks a visit's notes here, so they go by text.
-        notes = notes.take(notes["text"].known.nonzero()[0])
-        notes = notes.take(notes["text"].sorted().index.argsort(kind="stable"))
-    return Source(name, table, codes, people, notes=notes, hand_saved=True)
 
 
-def parse_columns(
-    columns: str | Mapping[str, str | Sequence[str]] | None,
-) -> tuple[dict[str, str], list[tuple[str, str]]]:
-    """Splits `--columns` into our names to the file's, and pairs of a code system and its columns."""
-    if isinstance(columns, str):
-        items = [item.partition("=") for item in columns.split(",") if item.strip()]
-        if wrong := [name for name, sign, _ in items if not sign or not name.strip()]:
-            raise UserError(f"--columns has {wrong[0]!r}. Write pairs like patient_id=MRN,icd10cm=DX_*.")
-        pairs = [(name, theirs) for name, _, theirs in items]
-    else:
-        pairs = [
-            (name, pattern)
-            for name, theirs in (columns or {}).items()
-            for pattern in ([theirs] if isinstance(theirs, str) else theirs)
-        ]
-    mapping, code_patterns = {}, []
-    for name, theirs in ((tables.snake_case(name), theirs.strip()) for name, theirs in pairs):
-        near = difflib.get_close_matches(name, _NAMES, 1, 0.75) or [
-            ours for ours, usual in _USUAL_NAMES.items() if re.match(usual, tables.header_key(name))
-        ]
-        if name in _NAMES:
-            if name in mapping or "*" in theirs or (name in _KEYS and not theirs):
-                raise UserError(f"--columns must give {name} exactly one column.")
-            mapping[name] = theirs
-        elif near and near[0] != "code" and name != "code":
-            raise UserError(f"--columns has {name}, which is not one of our names. Did you mean {near[0]}?")
-        elif theirs.lower() in _NAMES:
-            raise UserError(f"--columns has {name}={theirs} backwards. Write our name first.")
-        else:
-            code_patterns.append((name, theirs))
-    return mapping, code_patterns
+def read(options: ReadOptions, covariates: Sequence[str]) -> Source:
+    mapping, extra = parse_columns(options.columns), covariate_columns(covariates)
+    of_note = OF_NOTE if options.notes else ()
+    files = {
+        "data": _open(options.data, mapping, (*KEYS, *OF_VISIT, *OF_CODE, *of_note), extra, has_codes=True)
+    }
+    if options.codes is not None:
+        files["codes"] = _open(options.codes, mapping, (*KEYS, *OF_CODE), {}, has_codes=True)
+    if options.patients is not None:
+        files["patients"] = _open(
+            options.patients, mapping, ("patient_id", *OF_PATIENT), extra, has_codes=False
+        )
+    _check_columns(files, mapping, options, extra)
+
+    raw = _translated(files["data"].read([*KEYS, "admit_time", "admit_day"]))
+    people = [_translated(files["patients"].read(["patient_id"]))] if "patients" in files else []
+    has_day_numbers = "admit_day" in raw
+    if has_day_numbers:
+        _check_day_numbers([raw, *people], options)
+    if "visit_id" not in raw:  # A visit then goes by the time of its admission.
+        times = dates.read_times(raw, ["admit_time", "discharge_time", "death_time"], options.date_order)
+        raw = raw.assign(
+            visit_id=as_text(raw["admit_day"] if has_day_numbers else times["admit_time"]).cast(
+                pl.Categorical
+            )
+        )
+    codes = _code_tables(raw, files["data"].codes)
+    if "codes" in files:
+        codes += _code_tables(files["codes"].read(KEYS), files["codes"].codes)
+    notes = None
+    if options.notes:  # Nothing but the order of rows ranks undated notes here, so they go by their text.
+        notes = raw.select(*KEYS, *OF_NOTE).filter(raw["text"].is_not_null()).distinct()
+        written = dates.read_times(notes, ["text_time"], options.date_order)["text_time"]
+        notes = notes.holding(notes.frame.sort(pl.lit(written), pl.col("text").cast(pl.String)))
+    return Source(
+        "a DataFrame" if isinstance(options.data, Frame) else Path(options.data).name,
+        raw.select(*KEYS, *OF_VISIT, *extra).distinct(),
+        codes,
+        people,
+        notes=notes,
+        shifted_dates=has_day_numbers,
+        hand_saved=True,
+        simulated=is_simulated(raw),
+    )
 
 
-def _code_tables(
-    raw: Table, table: Table, code_patterns: Sequence[tuple[str, str]], options: ReadOptions
-) -> list[Table]:
+def is_simulated(table: Table) -> bool:
+    """Whether a table has the mark that `simulate_ehr` gives its rows."""
+    return table.matches("simulated", "^(1|true)$").any()
+
+
+def _open(
+    source: reading.Tabular, mapping: ColumnMap, ours: Sequence[str], extra: dict[str, str], has_codes: bool
+) -> _File:
+    given = [column for theirs in mapping.names.values() for column in theirs]
+    sheets = reading.open_sheets(source, [*ours, *given, *extra.values(), "code"])
+    header = list(dict.fromkeys(cell.strip() for sheet in sheets for cell in sheet.header))
+    found = mapping.find(ours, header) | {
+        name: one for name, one in extra.items() if headers.fitting(header, one)
+    }
+    patterns = (mapping.codes or [("code", "code")]) if has_codes else []
+    codes = {
+        headers.key(column): (system, column)
+        for system, pattern in patterns
+        for column in headers.fitting(header, pattern)
+    }
+    return _File(
+        source,
+        str(source) if isinstance(source, str | Path) else sheets[0].name,
+        header,
+        found,
+        list(codes.values()),
+    )
+
+
+def _check_columns(
+    files: dict[str, _File], mapping: ColumnMap, options: ReadOptions, extra: dict[str, str]
+) -> None:
+    """Stops if a needed column is missing, or a spare one would change the outcomes. Suggests a mapping."""
+    data, have = files["data"], {name for file in files.values() for name in file.found}
+    needed = {"data": ["patient_id", "admit_time"], "codes": ["visit_id"], "patients": ["patient_id"]}
+    needed["data"] += ["visit_id"] * ("codes" in files) + ["text"] * options.notes
+    missing = [
+        (role, name)
+        for role, file in files.items()
+        for name in needed[role]
+        if name not in file.found and not (name == "admit_time" and "admit_day" in file.found)
+    ]
+    coded = "codes" if "codes" in files else "data"
+    if not files[coded].codes and not options.notes and not mapping.codes:
+        missing.append((coded, "code"))
+    if not missing:
+        header = [column for file in files.values() for column in file.header]
+        asked = {
+            name: theirs[0]
+            for name, theirs in mapping.names.items()
+            if theirs and (options.notes or name not in OF_NOTE)
+        }
+        lost = [column for name, column in (asked | extra).items() if name not in have]
+        lost += [pattern for _, pattern in mapping.codes if not headers.fitting(header, pattern)]
+        if lost:
+            raise UserError(headers.missing_message(data.name, header, lost))
+
+    suggested, overlooked = _suggest(files, mapping, missing, have)
+    if missing:
+        file = files[missing[0][0]]
+        names = [(mapping.names.get(name) or [name])[0] for role, name in missing if files[role] is file]
+        advice = f"Map our names to the file's, perhaps with {suggested.flag()}"
+        if missing == [("data", "code")] and suggested.codes == [("code", "COLUMN")]:
+            advice = (
+                "If the codes have their own table, give it as --codes. Else add code=COLUMN to --columns."
+            )
+        raise UserError(headers.missing_message(file.name, file.header, names, advice))
+    if overlooked:
+        (role, name, column), *_ = overlooked
+        raise UserError(
+            f"{files[role].name} has no column {name}, but has {column}. Add {name}={column} to --columns, "
+            f"or {name}= to go without.\nIn all, perhaps {suggested.flag()}"
+        )
+
+
+def _suggest(
+    files: dict[str, _File], mapping: ColumnMap, missing: list[tuple[str, str]], have: set[str]
+) -> tuple[ColumnMap, list[tuple[str, str, str]]]:
+    """The user's mapping with what seems to be lacking, and the role, name and column of what is vital."""
+    samples = {}
+    for role, file in files.items():
+        known = file.found | {_CODE_COLUMN + column: column for _, column in file.codes}
+        has_spare = any(column and column not in known.values() for column in file.header)
+        rows = (
+            reading.read_sample(file.source, [*file.found.values(), "code"]) if has_spare else pl.DataFrame()
+        )
+        known = {name: own for name, column in known.items() for own in headers.fitting(rows.columns, column)}
+        samples[role] = Sample(rows, known)
+    names = {name: list(theirs) for name, theirs in mapping.names.items()}
+    have, overlooked = set(have), []
+
+    def add(role: str, name: str) -> str | None:
+        if column := suggestions.look_alike(name, samples[role], samples["data"]):
+            samples[role].found[name] = column
+            kept = [
+                one
+                for one in names.get(name, [])
+                if any(headers.fitting(file.header, one) for file in files.values())
+            ]
+            names[name] = list(dict.fromkeys([*kept, column]))
+            have.add(name)
+        return column
+
+    for role, name in missing:
+        if name != "code" and not add(role, name) and not (name == "admit_time" and add(role, "admit_day")):
+            names[name] = [*names.get(name, []), "COLUMN"]
+    if missing and "visit_id" not in have | names.keys():
+        add("data", "visit_id")
+    for name, others in {**_VITAL, "birth_time": ("age",), "sex": ()}.items():
+        for role in ("data", "patients") if name in (*OF_PATIENT, "died") else ("data",):
+            if (
+                role not in files
+                or have & {name, *others}
+                or name in mapping.names
+                or not (column := add(role, name))
+            ):
+                continue
+            if name in _VITAL:
+                overlooked.append((role, name, column))
+            elif not missing:
+                _log.info("Column %s is not read. To use it, add %s=%s to --columns.", column, name, column)
+    codes = mapping.codes
+    if missing and not codes and "code_system" not in have:
+        coded = samples.get("codes", samples["data"])
+        coded.found = {
+            name: column for name, column in coded.found.items() if not name.startswith(_CODE_COLUMN)
+        }
+        codes = suggestions.code_columns(coded)
+    elif missing and not codes and any(name == "code" for _, name in missing):
+        codes = suggestions.code_columns(samples.get("codes", samples["data"]))
+    if not codes and any(name == "code" for _, name in missing):
+        codes = [("code", "COLUMN")]
+    return ColumnMap(names, codes), overlooked
+
+
+def _translated(table: Table) -> Table:
+    """Turns day numbers into times, and flags named `female` and `elective` into words."""
+    for name, time in DAY_NUMBERS.items():
+        if name in table:
+            days = table.numbers(name)
+            table.refuse(name, days.abs() > _MOST_DAYS, "{} is not a number of days. Correct or empty it.")
+            seconds = pl.lit((days * dates.DAY.total_seconds()).round().cast(pl.Int64))
+            table = table.select(*table.names, **{time: name}).assign(
+                **{time: pl.lit(_DAY_ZERO) + pl.duration(seconds=seconds)}
+            )
+    for name, flag, words in (
+        ("sex", "female", "MF"),
+        ("admission_type", "elective", ("non-elective", "elective")),
+    ):
+        if headers.key(table.headers.get(name, "")) == flag:
+            table = table.assign(**{name: table.text(name).replace(["0", "1"], list(words))})
+    return table
+
+
+def _check_day_numbers(tables: Sequence[Table], options: ReadOptions) -> None:
+    """Each patient has a clock of their own, on which no date can be placed and no end assumed."""
+    have = {name for table in tables for name in table.names}
+    if dated := [time for name, time in DAY_NUMBERS.items() if time in have and name not in have]:
+        wanted = next(name for name, time in DAY_NUMBERS.items() if time == dated[0])
+        raise UserError(f"{tables[0].name} has admit_day, so {dated[0]} has no place. Give {wanted} instead.")
+    if "birth_time" in have or options.followup_end not in (None, LAST_VISIT) or options.as_of is not None:
+        raise UserError(
+            f"{tables[0].name} has admit_day, so a date has no place. Drop birth_time and any date flag."
+        )
+    is_stated = any(
+        len(table) and "followup_day" in table and not table["followup_day"].has_nulls() for table in tables
+    )
+    if not is_stated and options.followup_end is None and not options.predicting:
+        raise UserError(
+            f"{tables[0].name} has admit_day, so the end of follow-up cannot be assumed. "
+            "Give every patient a followup_day on the same clock, or add --followup_end=last_visit."
+        )
+
+
+def _code_tables(raw: Table, columns: Sequence[tuple[str, str]]) -> list[Table]:
     """One table for each column of codes. Those of a wide extract are ranked in the order named."""
-    named = []
-    for system, pattern in code_patterns or [("code", "code")]:
-        names = tables.fitting(raw.columns, pattern)
-        if not names and (code_patterns or not options.notes):
-            advice = _advice(["code"], raw.file_header, parse_columns(options.columns)[0], [])
-            raise UserError(tables.missing_columns_message(raw.name, raw.file_header, [pattern], advice))
-        named += [(system, name) for name in names]
-    if len(named) > 1 and "code_group" in table:
+    if len(columns) > 1 and "code_group" in raw:
         raise UserError(f"{raw.name} has one code_group for several code columns. Give one code a row.")
     codes = []
-    for rank, (system, name) in enumerate(named):
-        found = table.select("patient_id", "visit_id", *_OF_CODE).assign(code=raw[name])
-        found.headers["code"] = raw.headers[name]
+    for rank, (system, column) in enumerate(columns):
+        table = raw.select(*KEYS, *OF_CODE, code=_CODE_COLUMN + column)
         if system != "code":
-            found = found.assign(code_system=Column.constant(system, len(found)))
-        if len(named) > 1:
-            found = found.assign(code_rank=Column.constant(str(rank), len(found)))
-        codes.append(found)
+            table = table.assign(code_system=pl.lit(system, pl.Categorical))
+        if len(columns) > 1:
+            table = table.assign(code_rank=pl.lit(rank, pl.Int16))
+        codes.append(table)
     return codes
-
-
-def _look_alike(name: str, header: Sequence[str]) -> str | None:
-    usual = _USUAL_NAMES.get(name)
-    return next((cell.strip() for cell in header if usual and re.match(usual, tables.header_key(cell))), None)
-
-
-def _advice(
-    missing: Sequence[str],
-    header: Sequence[str],
-    mapping: Mapping[str, str],
-    code_patterns: Sequence[tuple[str, str]],
-) -> str:
-    """Suggests a whole `--columns`, from the user's own pairs and the columns that look like ours."""
-    pairs = [f"{name}={theirs}" for name, theirs in mapping.items() if name not in missing]
-    for name in (
-        "patient_id",
-        "visit_id",
-        "admit_time",
-        "discharge_time",
-        "birth_time",
-        "death_time",
-        "text",
-    ):
-        if name in missing or (name not in mapping and not tables.fitting(header, name) and name != "text"):
-            theirs = _look_alike(name, header) or ("COLUMN" if name in missing else None)
-            pairs += [f"{name}={theirs}"] if theirs else []
-    pairs += [f"{system}={pattern}" for system, pattern in code_patterns]
-    if not code_patterns and not tables.fitting(header, "code") and "text" not in missing:
-        theirs = _look_alike("code", header) or "COLUMN"
-        version = re.search(r"icd(9|10)", tables.header_key(theirs))
-        pattern = re.sub(r"(?<!icd)(?<!icd1)\d+$", "*", theirs, flags=re.IGNORECASE)
-        pairs.append(f"{f'icd{version[1]}cm' if version else 'code'}={pattern}")
-    return f"Map our names to the file's, perhaps with --columns='{','.join(pairs)}'"
-
-
-def _check_overlooked(file: str, header: Sequence[str], absent: Sequence[str], used: Sequence[str]) -> None:
-    """Discharges or deaths under another name would change every outcome without a word."""
-    taken = {tables.header_key(name) for name in used}
-    spare = [cell for cell in header if tables.header_key(cell) not in taken]
-    for name in ("discharge_time", "death_time", "birth_time", "sex"):
-        theirs = _look_alike(name, spare) if name in absent else None
-        if theirs and name in ("discharge_time", "death_time"):
-            raise UserError(
-                f"{file} has no column {name}, but has {theirs}. "
-                f"Add {name}={theirs} to --columns, or {name}= to go without."
-            )
-        if theirs:
-            _log.info("Column %s is not read. To use it, add %s=%s to --columns.", theirs, name, theirs)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from medcas_jax.codes import who
 from medcas_jax.errors import UserError
 
 DIAGNOSES = ("icd9cm", "icd10cm")
@@ -41,7 +42,7 @@ class CodeMap:
     def group(self, code: str) -> tuple[str, str]:
         """A code's group and label: its own, or its nearest listed relatives', or else its ICD category."""
         kind = "dx" if self.system in DIAGNOSES else "pr"
-        category = self.categories.get(code) or self.category_of_relatives(code)
+        category = self.category(code)
         if category:
             return f"{kind}:{category}", self.labels[category]
         stem = code[: self._stem_length(code)]
@@ -51,13 +52,28 @@ class CodeMap:
         name = "diagnosis" if kind == "dx" else "procedure"
         return f"{kind}:icd{version}-{stem}", f"ICD-{version} {name} category {stem}"
 
-    def category_of_relatives(self, code: str) -> str | None:
+    def category(self, code: str) -> str | None:
+        """A code's CCS category: its own, or its nearest listed relatives', or that of WHO's category."""
+        if code in self.categories:
+            return self.categories[code]
+        if self.system != "icd10cm":
+            return self._category_of_relatives(code)
+        code = who.SAME_SUBDIVISIONS.get(code[:3], code[:3]) + code[3:]
+        return self.categories.get(code) or self._category_of_relatives(code) or who.CATEGORIES.get(code[:3])
+
+    def _category_of_relatives(self, code: str) -> str | None:
         """The commonest category of the listed codes that share the most leading characters with `code`."""
         codes = self._sorted_codes
         for length in range(min(len(code), 7), self._stem_length(code) - 1, -1):
             stem = code[:length]
             relatives = codes[bisect.bisect_left(codes, stem) : bisect.bisect_left(codes, stem + "~")]
             if relatives:
+                if (
+                    self.system == "icd10cm"
+                    and len(code) == 3
+                    and (unspecified := self.categories.get(f"{code}9"))
+                ):
+                    return unspecified  # A bare category says no more than its code for "unspecified".
                 # Ties go to the last, which is usually the unspecified form.
                 return collections.Counter(map(self.categories.get, relatives[::-1])).most_common(1)[0][0]
         return None
@@ -95,9 +111,9 @@ def listed_codes(system: str) -> frozenset[str]:
     return frozenset(line.split()[0] for line in path.read_text("latin-1").splitlines() if line.strip())
 
 
-def read_ccs(folder: Path) -> dict[str, CodeMap]:
+def read_ccs(folder: str | Path) -> dict[str, CodeMap]:
     """Reads those of HCUP's single-level tables that are in a folder, the latest of each."""
-    paths = sorted(folder.rglob("*.[cC][sS][vV]*"), key=lambda path: path.name.lower())
+    paths = sorted(Path(folder).expanduser().rglob("*.[cC][sS][vV]*"), key=lambda path: path.name.lower())
     latest = {
         system: path for path in paths for system, name in _HCUP_NAMES.items() if name in path.name.lower()
     }

@@ -1,22 +1,25 @@
 """Files as people save them, and damaged ones."""
 
+import gc
 import gzip
 import io
 import re
 import tempfile
+import types
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from medcas_jax import files
 from medcas_jax.errors import UserError
-from medcas_jax.records import limits
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.tables import read_table
+from medcas_jax.tables import limits
+from medcas_jax.tables.reading import read_batches, read_table
 from tests.records.invented import CLEAN, codes_of, rows
 
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -58,6 +61,7 @@ SAVED = {
     "title": 'Extract; by patient_id, 12" report\n\n' + CLEAN,
     "empty rows": HEADER + "\n\n" + BODY.replace("\n", "\n,,,,,,,,,\n  \n"),
     "rule and footer": HEADER + "\n-----,----\n" + BODY + "\n(5 rows affected)\n",
+    "totals": CLEAN + "Total,,,,,,,337,,\nGrand total: 5 rows\n",
     "NULL": TABLE.to_csv(index=False, na_rep="NULL"),
     "NA, quotes and an index": TABLE.to_csv(na_rep="NA", quoting=1),
     "day first": with_dates("%d/%m/%Y"),
@@ -149,7 +153,7 @@ def test_dates_that_could_be_either_way_need_the_flag(tmp_path):
         (CLEAN.replace("81", "eighty"), "row 5, column age: 'eighty' is not a number"),
         (CLEAN[:-12], "row 6: 3 cells, where the header has 10"),
         (CLEAN.replace("F,Métis", 'F,"Métis', 1), "row 2, column race: .* a quote that never closes"),
-        (CLEAN.replace("race", "Code"), "more than one column named code"),
+        (CLEAN.replace("race", "Code"), "more than one column named (?i:code)"),
         (CLEAN.replace("death_time", "DOD"), "Add death_time=DOD to --columns"),
         (HEADER + "\n", "has no visits"),
         (HEADER, "has no (visits|rows)"),
@@ -215,9 +219,9 @@ def test_what_we_write_reads_back(tmp_path):
         {"id": ["=1+1", "'=x", "-5"], "text": ['a,"b"\nc', "@home", None], "n": [1.5, np.nan, 3]}
     )
     files.write_csv(tmp_path / "t.csv", table)
-    pd.testing.assert_frame_equal(
-        read_table(tmp_path / "t.csv", ["id", "text"], ["n", "x"], numbers=["n", "x"]), table
-    )
+    found = read_table(tmp_path / "t.csv", {"id": "id", "text": "text"}, {"n": "n", "x": "x"})
+    columns = {"id": found.text("id"), "text": found.text("text"), "n": found.numbers("n")}
+    pd.testing.assert_frame_equal(pl.DataFrame(columns).to_pandas(), table)
 
 
 def test_a_file_of_several_blocks_keeps_its_rows_and_their_numbers(tmp_path, monkeypatch):
@@ -274,3 +278,38 @@ def test_a_damaged_file_gives_a_cohort_or_a_message(suffix, harms):
             assert str(error).count("\n") <= 1
         else:
             assert (cohort.stays["days"].dropna() >= 0).all()
+
+
+@pytest.mark.parametrize("zones", [("America/New_York", "UTC"), ("Europe/London", "Europe/London")])
+def test_a_frame_with_time_zones_gives_the_same_stays_as_its_csv(tmp_path, zones):
+    pairs = zip(("admit_time", "discharge_time"), zones, strict=True)
+    table = TABLE.assign(
+        **{name: pd.to_datetime(TABLE[name], utc=True).dt.tz_convert(zone) for name, zone in pairs}
+    )
+    assert load_cohort(table).fingerprint == load(tmp_path, table.to_csv()).fingerprint
+    assert load_cohort(table).stays["length_days"][0] == pytest.approx(4 + 5.5 / 24)
+
+
+def test_a_parquet_file_past_the_limit_is_refused_before_any_row_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ROWS", 4)
+    monkeypatch.delattr("pyarrow.parquet.ParquetFile.iter_batches")
+    with pytest.raises(UserError, match="more than 4 rows"):
+        load(tmp_path, TABLE.to_parquet(), "visits.parquet")
+
+
+def test_arrow_has_let_go_of_python_before_a_fault_is_raised(tmp_path):
+    """Otherwise one of its threads may do so while Python exits, which aborts the process."""
+    with pytest.raises(UserError, match="2 cells"):
+        load(tmp_path, CLEAN + "cut,short\n" + BODY * 1000)
+    assert not [
+        one for one in gc.get_objects() if isinstance(one, types.FunctionType) and one.__name__ == "judge"
+    ]
+
+
+def test_batches_stream_and_hold_only_the_rows_that_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ROW_BYTES", 200)
+    (tmp_path / "v.csv").write_text(CLEAN + BODY * 9)
+    batches = list(
+        read_batches(tmp_path / "v.csv", {"code": "code"}, keep={"code": lambda cells: cells == "486"})
+    )
+    assert (sum(map(len, batches)), max(map(len, batches))) == (10, 1)

@@ -1,18 +1,13 @@
 """From codes to the groups that are forecast."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from medcas_jax.records import code_maps
-from medcas_jax.records.code_maps import ICD_SYSTEMS, CodeMap
-from medcas_jax.records.code_systems import PROCEDURES
-from medcas_jax.records.flow import Ledger
-
-_log = logging.getLogger(__name__)
+from medcas_jax.codes import maps, systems
+from medcas_jax.codes.maps import ICD_SYSTEMS, CodeMap
 
 
 class Grouping(NamedTuple):
@@ -24,6 +19,12 @@ class Grouping(NamedTuple):
     is_target: np.ndarray
     custom_groups: Mapping[str, tuple[str, str]]
     unlisted_codes: tuple[int, ...]
+
+
+def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """A Boolean matrix that is true at these places, with sorted indices and no repeats."""
+    places = (rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False))
+    return sparse.csr_array((np.ones(len(rows), bool), places), shape=shape)
 
 
 def regroup(matrix: sparse.csr_array, column_groups: np.ndarray, size: int) -> sparse.csr_array:
@@ -40,15 +41,15 @@ def group_codes(
     saved: Mapping[str, Sequence[str]],
     ccs: Mapping[str, CodeMap],
     targets: str,
-    ledger: Ledger,
 ) -> Grouping:
     """Groups codes: as a saved run did, or as the user's column says, or by CCS, or each alone."""
     custom = {name: (group, group) for name, group in own_groups.items()}
     for system, given in ccs.items():
-        usual = code_maps.built_in(system).categories
+        usual = maps.built_in(system).categories
         changed = (code for code, category in given.categories.items() if usual.get(code) != category)
         custom = {f"{system}:{code}": given.group(code) for code in changed} | custom
-    found, unlisted, alone, needs_ccs = [], [], 0, False
+    forecast_kinds = ("diagnosis", "procedure") if targets == "all" else ("diagnosis",)
+    found, unlisted = [], []
     for place, name in enumerate(names):
         system, _, code = name.partition(":")
         if name in saved or name in custom:
@@ -56,26 +57,13 @@ def group_codes(
         elif system not in ICD_SYSTEMS:
             group, label = name, name
         else:
-            code_map = ccs.get(system) or code_maps.built_in(system)
+            code_map = ccs.get(system) or maps.built_in(system)
             group, label = code_map.group(code)
-            if not code_map.categories:
-                needs_ccs = True
-            elif code not in code_map.categories:
+            if code_map.categories and code not in code_map.categories:
                 unlisted.append(place)
-                alone += not group[3:].isdigit()
                 if system in ccs:
                     custom[name] = (group, label)
-        found.append((group, label, targets == "all" or system not in PROCEDURES))
-    unit = "distinct codes"
-    ledger.count(
-        "changed", "Not in the CCS map: grouped with its nearest relatives", len(unlisted) - alone, unit
-    )
-    ledger.count("changed", "Not in the CCS map: its ICD category is its group", alone, unit)
-    if needs_ccs and targets == "all":
-        ledger.assumptions.append(
-            "ICD-9 procedures are grouped by their two-digit category. Their CCS groups need --ccs."
-        )
-        _log.warning(ledger.assumptions[-1])
+        found.append((group, label, systems.kind_of(system) in forecast_kinds))
     labels = {group: label for group, label, _ in found}
     forecast = {group for group, _, is_target in found if is_target}
     number = {group: place for place, group in enumerate(sorted(labels))}
@@ -84,6 +72,18 @@ def group_codes(
         np.array(list(number), str),
         np.array([labels[group] for group in number], str),
         np.array([group in forecast for group in number], bool),
-        custom | {name: (group, label) for name, (group, label) in saved.items()} if custom else saved,  # type: ignore[arg-type]
+        custom | {name: (group, label) for name, (group, label) in saved.items()},
         tuple(unlisted),
     )
+
+
+def ccs_groups(names: Sequence[str], groups: Sequence[str]) -> np.ndarray:
+    """Each code's CCS group, where `groups` has the user's own in its place too. Empty if it is not ICD."""
+
+    def ccs_group(name: str, group: str) -> str:
+        system, _, code = name.partition(":")
+        if group.startswith(("dx:", "pr:")):
+            return group
+        return maps.built_in(system).group(code)[0] if system in ICD_SYSTEMS else ""
+
+    return np.array(list(map(ccs_group, names, groups)), str)

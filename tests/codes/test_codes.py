@@ -1,10 +1,10 @@
 import pytest
 
+from medcas_jax.codes import maps
 from medcas_jax.errors import UserError
-from medcas_jax.records import code_maps
-from medcas_jax.records.codes import stays_with
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.schema import CohortRules
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.selection import stays_with
 from tests.records.invented import codes_of, flow, frame
 
 
@@ -67,7 +67,7 @@ def test_a_system_that_cannot_be_told_is_asked_for(visits):
 def test_a_column_named_for_one_version_may_hold_the_other():
     cohort = load("I509 V5861 4280", code_system="icd10cm")
     assert codes_of(cohort, 0) == ["icd10cm:I509", "icd9cm:4280", "icd9cm:V5861"]
-    assert flow(cohort)["Fits only the other ICD version: read as that"] == 2
+    assert flow(cohort)["Fits only the other ICD version: read as that"] == 1
 
 
 def test_a_vague_label_takes_the_default_and_a_strange_one_is_its_own_system():
@@ -109,6 +109,104 @@ def test_the_first_listed_diagnosis_goes_by_rank_and_not_by_row():
 
 
 def test_labels_are_rid_of_their_misprints():
-    labels = code_maps.built_in("icd10cm").labels
+    labels = maps.built_in("icd10cm").labels
     assert labels["90"].endswith("sexually transmitted disease)")
     assert (labels["79"], labels["2601"]) == ("Parkinson's disease", "E Codes: Cut/pierce")
+
+
+def in_one_cell(cell, system=None):
+    table = frame("p,a,2020-01-01", "patient_id,visit_id,admit_time").assign(code=[cell])
+    return load_cohort(table, code_system=system)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "J189|I509",
+        "J18.9; I50.9",
+        "J189 I509",
+        "J189,I509,",
+        "['J18.9', 'I50.9']",
+        "J18.9†I50.9*",
+        ["J189", "I509"],
+    ],
+)
+def test_a_cell_may_hold_several_codes_in_their_order(cell):
+    cohort = in_one_cell(cell)
+    assert codes_of(cohort, 0) == ["icd10cm:I509", "icd10cm:J189"]
+    assert cohort.code_names[cohort.stays["primary_code"][0]] == "icd10cm:J189"
+
+
+@pytest.mark.parametrize(
+    ("cell", "system", "names"),
+    [
+        ("E11 649", "icd10cm", ["icd10cm:E11649"]),
+        ("428,0", "icd9cm", ["icd9cm:4280"]),
+        ("D51.0 Vitamin B12 deficiency", "icd10cm", ["icd10cm:D510"]),
+        ("I509;invl", "icd10cm", ["icd10cm:I509"]),
+        ("44054006 38341003", "snomed", ["snomed:38341003", "snomed:44054006"]),
+        ("Diabetes, type 2", "local", ["local:Diabetes, type 2"]),
+    ],
+)
+def test_a_cell_is_parted_only_where_it_is_a_list(cell, system, names):
+    assert codes_of(in_one_cell(cell, system), 0) == names
+
+
+@pytest.mark.parametrize("label", ["ICD-10", "ICD-10-GM", "icd10am", "ICD-10-CA", "ICD-10-WHO", "CIM-10"])
+def test_icd10_as_the_rest_of_the_world_writes_it(label):
+    cohort = load(
+        " ".join(
+            f"{code},{label}"
+            for code in ["I64", "E14.9", "F00.1*", "G30.1†", "J46", "B24", "I10X", "I50.-", "U69.00!"]
+        )
+    )
+    found = {name.removeprefix("icd10cm:"): group[3:] for name, group in groups(cohort).items()}
+    expected = {
+        "I64": "109",
+        "E149": "49",
+        "F001": "653",
+        "G301": "653",
+        "J46": "128",
+        "B24": "5",
+        "I10": "98",
+    }
+    assert found == expected | {"I50": "108", "U6900": "U69"}
+    assert cohort.stays["charlson"][0] == 1 + 1 + 1 + 1 + 6 + 1
+
+
+@pytest.mark.parametrize("others", ["I50.9", "I50.9 4280"])
+def test_the_dots_place_tells_the_version(others):
+    found = groups(load("E87.20 E872.0", others))
+    assert (found["icd10cm:E8720"], found["icd9cm:E8720"]) == ("dx:55", "dx:2616")
+
+
+def test_a_new_icd10_code_without_its_dot_is_not_taken_for_icd9():
+    assert groups(load("I509 E8720", "E8721"))["icd10cm:E8720"] == "dx:55"
+
+
+def test_text_that_is_no_code_of_its_system_is_counted_and_is_no_group():
+    cohort = load("I509 invl 99999 UNKNOWN", code_system="icd10cm")
+    assert (list(groups(cohort)), flow(cohort)["Has not the form of a code of its system"]) == (
+        ["icd10cm:I509"],
+        3,
+    )
+    with pytest.raises(UserError, match="nor are most others"):
+        load(" ".join(f"4405400{n}" for n in range(10)), code_system="icd10cm")
+
+
+def test_drugs_and_results_are_never_forecast():
+    cohort = load("I509,icd10cm saline,rxnorm 2951-2,LOINC 93000,cpt", targets="all")
+    assert cohort.group_names[cohort.is_target].tolist() == ["cpt:93000", "dx:108"]
+
+
+def test_a_zero_kept_in_one_column_says_nothing_of_another():
+    table = frame("p,a,2012-01-01,0389,389", "patient_id,visit_id,admit_time,DX1,DX2")
+    with pytest.raises(UserError, match=r"column DX2: '389' looks like"):
+        load_cohort(table, columns="icd9cm=DX*")
+
+
+@pytest.mark.parametrize(
+    ("codes", "points"), [("I509", 2), ("I509 J449", 5), ("F0390", 3), ("K7290", 5), ("K259 N185", 0)]
+)
+def test_lace_has_its_own_weights(codes, points):
+    assert load(codes).stays["lace"].tolist() == [3 + points]

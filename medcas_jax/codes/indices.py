@@ -8,17 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from medcas_jax.records.code_maps import DIAGNOSES, package_file
+from medcas_jax.codes.maps import DIAGNOSES, package_file
 
 # Charlson's original weights, for the 17 conditions in the order of Quan et al. (2005).
-_WEIGHTS = np.array([1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 6, 6])
+CHARLSON_WEIGHTS = np.array([1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 6, 6])
+# Those of van Walraven et al. (2010), who give none to ulcers, paralysis or kidney disease.
+LACE_WEIGHTS = np.array([1, 2, 1, 1, 3, 2, 3, 0, 2, 1, 2, 0, 0, 2, 4, 6, 4])
 # Liver disease, diabetes and cancer: the mild form, and the severe one that replaces it.
 _REPLACED = ((8, 14), (9, 10), (13, 15))
-_IS_ICD = 1 << len(_WEIGHTS)
+_IS_ICD = 1 << len(CHARLSON_WEIGHTS)
 
 
-def charlson(codes: sparse.csr_array, code_names: Sequence[str]) -> np.ndarray:
-    """Each stay's index from its own codes. NaN where it has codes but no ICD diagnosis among them."""
+def comorbidity(codes: sparse.csr_array, code_names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each stay's Charlson index, and its score with LACE's weights, from its own codes.
+
+    Both are NaN where it has codes but no ICD diagnosis among them.
+    """
     bits = np.array([_conditions(name) for name in code_names], np.int32)
     coded = np.diff(codes.indptr) > 0
     found = np.full(len(coded), _IS_ICD, np.int32)
@@ -26,8 +31,10 @@ def charlson(codes: sparse.csr_array, code_names: Sequence[str]) -> np.ndarray:
     for mild, severe in _REPLACED:
         found &= ~((found >> severe & 1) << mild)
     distinct, inverse = np.unique(found, return_inverse=True)
-    scores = (distinct[:, None] >> np.arange(len(_WEIGHTS)) & 1) @ _WEIGHTS
-    return np.where(distinct & _IS_ICD, scores, np.nan)[inverse]
+    has = np.where(
+        distinct[:, None] & _IS_ICD, distinct[:, None] >> np.arange(len(CHARLSON_WEIGHTS)) & 1, np.nan
+    )
+    return (has @ CHARLSON_WEIGHTS)[inverse], (has @ LACE_WEIGHTS)[inverse]
 
 
 def age_adjusted_charlson(index: np.ndarray, age: np.ndarray) -> np.ndarray:
@@ -36,13 +43,13 @@ def age_adjusted_charlson(index: np.ndarray, age: np.ndarray) -> np.ndarray:
 
 
 def lace(
-    length_days: np.ndarray, is_acute: np.ndarray, charlson_index: np.ndarray, emergency_visits: np.ndarray
+    length_days: np.ndarray, is_acute: np.ndarray, comorbidities: np.ndarray, emergency_visits: np.ndarray
 ) -> np.ndarray:
-    """The index of van Walraven et al. (2010). An unknown length or Charlson index scores nothing."""
+    """The index of van Walraven et al. (2010). An unknown length or comorbidity scores nothing."""
     days = np.floor(np.fmax(length_days, 0))
     length = np.where(days >= 14, 7, np.where(days >= 7, 5, np.minimum(days, 4)))
-    comorbidity = np.where(charlson_index >= 4, 5, np.fmax(charlson_index, 0))
-    return length + 3 * is_acute + comorbidity + np.minimum(emergency_visits, 4)
+    illness = np.where(comorbidities >= 4, 5, np.fmax(comorbidities, 0))
+    return length + 3 * is_acute + illness + np.minimum(emergency_visits, 4)
 
 
 def _conditions(code_name: str) -> int:

@@ -1,0 +1,1 @@
+"""Medical codes: their systems, their groups, and what is worked out from them. Knows no patients."""

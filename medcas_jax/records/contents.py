@@ -1,0 +1,95 @@
+"""The codes and notes of each stay, as far as they were written before the next stay began."""
+
+import datetime
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from medcas_jax.codes import systems
+from medcas_jax.codes.groups import incidence
+from medcas_jax.records import limits
+from medcas_jax.records.flow import Ledger
+from medcas_jax.records.source import KEYS
+from medcas_jax.records.visit_codes import VisitCodes
+from medcas_jax.records.visits import refuse_visits
+from medcas_jax.tables import dates
+from medcas_jax.tables.table import Table
+
+
+def stay_codes(
+    found: VisitCodes, visits: pl.DataFrame, num_stays: int, as_of: datetime.datetime, ledger: Ledger
+) -> tuple[sparse.csr_array, np.ndarray, list[str]]:
+    """Pools the codes of each stay's visits.
+
+    Args:
+        found: The codes.
+        visits: In order: `visit`, `stay`, `in_progress`, and the `deadline` for what is written.
+        num_stays: How many stays there are.
+        as_of: The time after which nothing is known.
+        ledger: Takes what is left out.
+
+    Returns:
+        Stays by codes; each stay's first-listed diagnosis, or -1; and the names of the codes that a stay has.
+    """
+    known = visits.with_row_index("order").filter(~pl.col("in_progress"))
+    wanted = ["visit", "order", "stay", *(["deadline"] if "code_time" in found.rows else [])]
+    rows = found.rows.join(known.select(wanted), on="visit").drop("visit")
+    if "code_time" in rows:
+        rows = _written_in_time(rows, "code_time", as_of, "Code", ledger)
+    is_used = np.bincount(rows["code"], minlength=len(found.names)) > 0
+    names = [name for name, used in zip(found.names, is_used, strict=True) if used]
+    rows = rows.with_columns(code=(np.cumsum(is_used, dtype=np.int32) - 1)[rows["code"].to_numpy()])
+    matrix = incidence(rows["stay"].to_numpy(), rows["code"].to_numpy(), (num_stays, len(names)))
+    ledger.count("dropped", "Repeat of a stay's code", len(rows) - matrix.nnz, "codes")
+    return matrix, _principal(rows, matrix, names), names
+
+
+def check_code_counts(table: Table, stays: pl.DataFrame, matrix: sparse.csr_array) -> None:
+    complaint = f"this stay has more than {limits.CODES_PER_STAY:,} codes, the limit. Keep its billed codes."
+    refuse_visits(table, stays.filter(np.diff(matrix.indptr) > limits.CODES_PER_STAY), "visit_id", complaint)
+
+
+def stay_notes(
+    notes: Table, visits: pl.DataFrame, as_of: datetime.datetime, date_order: str | None, ledger: Ledger
+) -> pl.DataFrame:
+    """Each `stay`'s distinct notes as one `text`: visit by visit, in the order of their rows."""
+    written = dates.read_times(notes, ["text_time"], date_order)
+    rows = written.with_columns(*(notes[name] for name in KEYS), notes["text"]).drop_nulls("text")
+    known = visits.select(*KEYS, "stay", "in_progress", "deadline").with_row_index("order")
+    rows = rows.with_row_index("place").join(known, on=KEYS, how="left")
+    ledger.count("dropped", "Note of no stay", rows["stay"].null_count(), "notes")
+    rows = _written_in_time(rows.filter(~pl.col("in_progress")), "text_time", as_of, "Note", ledger)
+    rows = rows.sort("order", "place").unique(["stay", "text"], keep="first", maintain_order=True)
+    return rows.group_by("stay").agg(pl.col("text").cast(pl.String).str.join("\n\n"))
+
+
+def _written_in_time(
+    rows: pl.DataFrame, column: str, as_of: datetime.datetime, what: str, ledger: Ledger
+) -> pl.DataFrame:
+    time, deadline = pl.col(column), pl.col("deadline")
+    for reason, is_late in {
+        "after --as_of": time > as_of,
+        "once the next stay had begun": dates.latest(time) >= deadline,
+    }.items():
+        ledger.count(
+            "dropped", f"{what} written {reason}", rows.select(is_late.sum()).item(), f"{what.lower()}s"
+        )
+        rows = rows.remove(is_late)
+    return rows
+
+
+def _principal(rows: pl.DataFrame, matrix: sparse.csr_array, names: list[str]) -> np.ndarray:
+    """The diagnosis of lowest rank in a stay's first visit with ranks; else its only diagnosis, if so."""
+    is_diagnosis = np.array(
+        [systems.kind_of(name.partition(":")[0]) == "diagnosis" for name in names], np.int64
+    )
+    principal = np.where(matrix @ is_diagnosis == 1, matrix @ (is_diagnosis * np.arange(len(names))), -1)
+    if "code_rank" in rows:
+        ranked = rows.lazy().filter(
+            pl.lit(pl.Series(is_diagnosis > 0)).gather("code"), pl.col("code_rank").is_not_null()
+        )
+        lowest = ranked.filter(pl.col("code_rank") == pl.col("code_rank").min().over("order"))
+        first = lowest.sort("order", "code").unique("stay", keep="first").collect()
+        principal[first["stay"].to_numpy()] = first["code"].to_numpy()
+    return principal

@@ -1,0 +1,1 @@
+"""Any file or frame as typed columns, in Polars. Knows no medicine."""
