@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import logging
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,45 +40,36 @@ _FINGERPRINTED = (
 _FEWEST_DEATH_DATES = 10
 
 
+class _Stays(NamedTuple):
+    """What the visits came to.
+
+    Attributes:
+        table: A row a stay, followed up.
+        members: A row for each visit of a stay: its `KEYS`, `visit`, `stay`, `in_progress` and `deadline`.
+        codes: The admissions' codes.
+        emergencies: The `patient` and end `time` of each emergency visit, admitted or not.
+        records_end: The latest admission or discharge.
+        shifted_dates: Whether there is no common calendar.
+    """
+
+    table: pl.DataFrame
+    members: pl.DataFrame
+    codes: VisitCodes
+    emergencies: pl.DataFrame
+    records_end: datetime.datetime
+    shifted_dates: bool
+
+
 def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Clock) -> Cohort:
-    ledger, is_paper = Ledger(why=options.why), rules.protocol == "paper"
-    read = visits.gather_visits(source, rules.covariates, options.date_order, ledger)
-    read, periods = followup.with_periods(read, source, options.date_order)
-    admissions = stays.keep_admissions(read, clock.as_of, ledger).with_row_index("visit")
-    visits.check_visit_counts(source.visits, admissions)
-    numbered = read.select(KEYS).join(admissions.select(*KEYS, "visit"), on=KEYS, how="left")
-    ledger.steps += [step for step in source.flow if step.number]
-    visit_codes = read_codes(source, numbered, options, ledger)
-
-    is_tracking = followup.tracks_last_contact(read)
-    end = followup.find_followup(
-        source, admissions, periods, is_tracking, clock, rules, Ledger() if is_paper else ledger
-    )
-    kept = stays.known_at(admissions, clock.as_of).with_columns(followup_end=end.stated)
-    kept = ledger.drop("Begins after --as_of", kept, ADMIT.gt(clock.as_of))
-    if is_paper:
-        has_codes = pl.col("visit").is_in(visit_codes.rows["visit"].unique().implode())
-        kept = stays.drop_for_the_paper(kept, has_codes, options.predicting, ledger)
-    else:
-        kept = stays.drop_uncounted(kept, ledger)
-    kept = stays.number_stays(kept, not is_paper, ledger)
-    has_lengths = "discharge_time" in source.visits or "length_of_stay" in source.visits
-    table = followup.follow(stays.join_visits(kept, has_lengths, ledger), end, clock.as_of)
-
-    deadline = pl.lit(None, dates.TIME) if is_paper else outcomes.next_admission()
-    kept = kept.select(
-        *KEYS,
-        "visit",
-        "stay",
-        "in_progress",
-        deadline=table.with_columns(deadline=deadline)["deadline"][kept["stay"]],
-    )
-    matrix, principal, names = contents.stay_codes(visit_codes, kept, len(table), clock.as_of, ledger)
+    ledger = Ledger(why=options.why)
+    made = _make_stays(source, options, rules, clock, ledger)
+    table = made.table
+    matrix, principal, names = contents.stay_codes(made.codes, made.members, len(table), clock.as_of, ledger)
     contents.check_code_counts(source.visits, table, matrix)
     if source.notes is not None:
-        notes = contents.stay_notes(source.notes, kept, clock.as_of, options.date_order, ledger)
+        notes = contents.stay_notes(source.notes, made.members, clock.as_of, options.date_order, ledger)
         table = table.join(notes, on="stay", how="left", maintain_order="left")
-    grouping = _group(names, visit_codes, options, rules, ledger)
+    grouping = _group(names, made.codes, options, rules, ledger)
     code_groups = grouping.group_names[grouping.code_groups]
     coded = CodedStays(
         matrix, principal, np.array(names, str), groups.ccs_groups(names, code_groups.tolist())
@@ -86,14 +78,12 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     table = selection.with_planned(table, coded, rules, ledger)
     if not options.predicting:
         selection.check_rules_apply(source.visits.name, table, coded, code_groups, rules)
-    table = (outcomes.with_paper_outcomes if is_paper else outcomes.with_outcomes)(
-        table, ~pl.col("is_passed_over")
-    )
+    with_outcomes = outcomes.with_paper_outcomes if rules.protocol == "paper" else outcomes.with_outcomes
+    table = with_outcomes(table, ~pl.col("is_passed_over"))
     table = selection.choose_rows(table, coded, code_groups, rules, ledger)
-    table = _with_indices(
-        table, coded, _emergencies(source, read, table, options, ledger), bool(source.codes)
-    )
-    _state_assumptions(source, table, rules, clock, has_lengths, ledger)
+    emergencies = _emergencies(source, made.emergencies, table, options, ledger)
+    table = _with_indices(table, coded, emergencies, bool(source.codes))
+    _state_assumptions(source, table, rules, clock, ledger)
 
     final = _final_columns(table.with_columns(primary_code=principal))
     covariates = table.select(pl.col(COVARIATE + name).alias(name) for name in rules.covariates)
@@ -113,12 +103,44 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
         source=source.description,
         simulated=source.simulated,
         fingerprint=_fingerprint(final, covariates, matrix, [*names, *code_groups]),
-        recorded=frozenset(recorded | ({"discharge_time"} if has_lengths else set())),
-        records_end=np.datetime64(admissions.select(pl.max_horizontal(ADMIT, DISCHARGE).max()).item()),
-        shifted_dates=followup.has_shifted_dates(source, admissions),
+        recorded=frozenset(recorded | ({"discharge_time"} if source.has_lengths else set())),
+        records_end=np.datetime64(made.records_end),
+        shifted_dates=made.shifted_dates,
         explanation=tuple(ledger.story),
         **grouping._asdict(),
     )
+
+
+def _make_stays(
+    source: Source, options: ReadOptions, rules: CohortRules, clock: Clock, ledger: Ledger
+) -> _Stays:
+    is_paper, last_seen = rules.protocol == "paper", pl.max_horizontal(ADMIT, DISCHARGE)
+    read = visits.gather_visits(source, rules.covariates, options.date_order, ledger)
+    read, periods = followup.with_periods(read.with_row_index("visit"), source, options.date_order)
+    is_tracking = followup.tracks_last_contact(read)
+    emergencies = read.select("patient", "visit_class", time=last_seen).filter(visit_class=details.EMERGENCY)
+    kept, read = stays.keep_admissions(read, clock.as_of, ledger), read.select(*KEYS, "visit")
+    visits.check_visit_counts(source.visits, kept)
+    ledger.steps += [step for step in source.flow if step.number]
+    admitted = pl.when(pl.col("visit").is_in(kept["visit"].implode())).then("visit")
+    codes = read_codes(source, read.with_columns(admitted), options, ledger)
+
+    end = followup.find_followup(
+        source, kept, periods, is_tracking, clock, rules, Ledger() if is_paper else ledger
+    )
+    records_end, shifted_dates = kept.select(last_seen.max()).item(), followup.has_shifted_dates(source, kept)
+    kept = stays.known_at(kept, clock.as_of).with_columns(followup_end=end.stated)
+    kept = ledger.drop("Begins after --as_of", kept, ADMIT.gt(clock.as_of))
+    if is_paper:
+        has_codes = pl.col("visit").is_in(codes.rows["visit"].unique().implode())
+        kept = stays.drop_for_the_paper(kept, has_codes, options.predicting, ledger)
+    else:
+        kept = stays.drop_uncounted(kept, ledger)
+    kept = stays.number_stays(kept, not is_paper, ledger)
+    table = followup.follow(stays.join_visits(kept, source.has_lengths, ledger), end, clock.as_of)
+    deadlines = table.select(pl.when(not is_paper).then(outcomes.next_admission())).to_series()
+    members = kept.select(*KEYS, "visit", "stay", "in_progress", deadline=deadlines[kept["stay"]])
+    return _Stays(table, members, codes, emergencies.drop("visit_class"), records_end, shifted_dates)
 
 
 def _group(
@@ -144,7 +166,7 @@ def _group(
 
 
 def _emergencies(
-    source: Source, read: pl.DataFrame, table: pl.DataFrame, options: ReadOptions, ledger: Ledger
+    source: Source, found: pl.DataFrame, table: pl.DataFrame, options: ReadOptions, ledger: Ledger
 ) -> pl.DataFrame:
     """The `patient` and `time` of each emergency visit's end, for LACE."""
     if source.emergencies is not None:
@@ -155,9 +177,8 @@ def _emergencies(
             .join(patients, on="patient_id")
             .drop("patient_id")
         )
-    found = read.filter(pl.col("visit_class") == details.EMERGENCY)
     if len(found):
-        return found.select("patient", time=pl.max_horizontal(ADMIT, DISCHARGE))
+        return found
     ledger.assumptions.append(
         "The records have no emergency visits, so LACE counts acute stays in the 6 months before instead."
     )
@@ -186,13 +207,15 @@ def _final_columns(table: pl.DataFrame) -> pl.DataFrame:
         pl.when(is_row).then("outcome").otherwise(Outcome.CENSORED.value).cast(pl.Int8),
         pl.when(is_row).then("days"),
         pl.when(is_row).then("next_stay").otherwise(-1),
-        *("age", *_TEXTS, "charlson", "lace", "followup_end", "death_time", "primary_code"),
+        "age",
+        pl.col(_TEXTS).cast(pl.String),
+        *("charlson", "lace", "followup_end", "death_time", "primary_code"),
         *(["text"] if "text" in table else []),
     )
 
 
 def _state_assumptions(
-    source: Source, table: pl.DataFrame, rules: CohortRules, clock: Clock, has_lengths: bool, ledger: Ledger
+    source: Source, table: pl.DataFrame, rules: CohortRules, clock: Clock, ledger: Ledger
 ) -> None:
     say = ledger.assumptions.append
     if rules.protocol == "paper":
@@ -210,7 +233,7 @@ def _state_assumptions(
             "Every death is dated the first of a month, so only its month seems to be known. A visit later "
             "in that month counts as after death."
         )
-    if not has_lengths:
+    if not source.has_lengths:
         say("The records have no discharges: waits run from admission, and LACE scores no length of stay.")
     ledger.assumptions += source.assumptions
 

@@ -9,7 +9,7 @@ from medcas_jax.tables.table import Table, as_text, per_value
 _ICD_CODE = r"(?i)^([a-z]\d[0-9a-z][\w.!#-]*|\d{3,5}|\d{1,3}\.\d*|[0-9b-hx][0-9a-z]{6})$"
 _ONE_SPACED_CODE = r"(?i)^([a-z]\d\w\.?\s+\d{1,3}[a-z]?|\d{1,3}[\s,]+\d{1,2})$"  # `E11 649`, `428,0`.
 _WRAPPING = r"""[\[\]{}"']"""
-_POSITIONS_A_RANK = 100_000
+_POSITIONS_A_RANK = 10_000
 
 
 def one_code_a_row(table: Table, default_system: str) -> Table:

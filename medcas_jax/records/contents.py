@@ -32,12 +32,18 @@ def stay_codes(
     Returns:
         Stays by codes; each stay's first-listed diagnosis, or -1; and the names of the codes that a stay has.
     """
-    known = visits.with_row_index("order").filter(~pl.col("in_progress"))
-    wanted = ["visit", "order", "stay", *(["deadline"] if "code_time" in found.rows else [])]
-    rows = found.rows.join(known.select(wanted), on="visit").drop("visit")
-    if "code_time" in rows:
+    known = visits.with_row_index("order").filter(~pl.col("in_progress")).lazy()
+    rows = found.rows.lazy().join(known.select("visit", "order", "stay", "deadline"), on="visit")
+    if "code_time" in found.rows:
         rows = _written_in_time(rows, "code_time", as_of, "Code", ledger)
-    is_used = np.bincount(rows["code"], minlength=len(found.names)) > 0
+    return _pooled(rows.select("order", "stay", pl.col("^code(_rank)?$")).collect(), found, num_stays, ledger)
+
+
+def _pooled(
+    rows: pl.DataFrame, found: VisitCodes, num_stays: int, ledger: Ledger
+) -> tuple[sparse.csr_array, np.ndarray, list[str]]:
+    is_used = np.zeros(len(found.names), bool)
+    is_used[rows["code"].unique()] = True
     names = [name for name, used in zip(found.names, is_used, strict=True) if used]
     rows = rows.with_columns(code=(np.cumsum(is_used, dtype=np.int32) - 1)[rows["code"].to_numpy()])
     matrix = incidence(rows["stay"].to_numpy(), rows["code"].to_numpy(), (num_stays, len(names)))
@@ -59,24 +65,24 @@ def stay_notes(
     known = visits.select(*KEYS, "stay", "in_progress", "deadline").with_row_index("order")
     rows = rows.with_row_index("place").join(known, on=KEYS, how="left")
     ledger.count("dropped", "Note of no stay", rows["stay"].null_count(), "notes")
-    rows = _written_in_time(rows.filter(~pl.col("in_progress")), "text_time", as_of, "Note", ledger)
+    rows = _written_in_time(
+        rows.lazy().filter(~pl.col("in_progress")), "text_time", as_of, "Note", ledger
+    ).collect()
     rows = rows.sort("order", "place").unique(["stay", "text"], keep="first", maintain_order=True)
     return rows.group_by("stay").agg(pl.col("text").cast(pl.String).str.join("\n\n"))
 
 
 def _written_in_time(
-    rows: pl.DataFrame, column: str, as_of: datetime.datetime, what: str, ledger: Ledger
-) -> pl.DataFrame:
-    time, deadline = pl.col(column), pl.col("deadline")
-    for reason, is_late in {
-        "after --as_of": time > as_of,
-        "once the next stay had begun": dates.latest(time) >= deadline,
-    }.items():
-        ledger.count(
-            "dropped", f"{what} written {reason}", rows.select(is_late.sum()).item(), f"{what.lower()}s"
-        )
-        rows = rows.remove(is_late)
-    return rows
+    rows: pl.LazyFrame, column: str, as_of: datetime.datetime, what: str, ledger: Ledger
+) -> pl.LazyFrame:
+    is_unknown = (pl.col(column) > as_of).fill_null(False)
+    is_late = (dates.latest(pl.col(column)) >= pl.col("deadline")).fill_null(False) & ~is_unknown
+    counts = rows.select(
+        is_unknown.sum().alias("after --as_of"), is_late.sum().alias("once the next stay had begun")
+    )
+    for when, (number,) in counts.collect().to_dict().items():
+        ledger.count("dropped", f"{what} written {when}", number, f"{what.lower()}s")
+    return rows.remove(is_unknown | is_late)
 
 
 def _principal(rows: pl.DataFrame, matrix: sparse.csr_array, names: list[str]) -> np.ndarray:
@@ -86,10 +92,13 @@ def _principal(rows: pl.DataFrame, matrix: sparse.csr_array, names: list[str]) -
     )
     principal = np.where(matrix @ is_diagnosis == 1, matrix @ (is_diagnosis * np.arange(len(names))), -1)
     if "code_rank" in rows:
-        ranked = rows.lazy().filter(
-            pl.lit(pl.Series(is_diagnosis > 0)).gather("code"), pl.col("code_rank").is_not_null()
+        is_ranked = pl.col("code_rank").is_not_null() & pl.col("code").is_in(
+            np.flatnonzero(is_diagnosis).tolist()
         )
-        lowest = ranked.filter(pl.col("code_rank") == pl.col("code_rank").min().over("order"))
+        ranked = rows.lazy().filter(is_ranked)
+        lowest = ranked.join(
+            ranked.group_by("order").agg(pl.min("code_rank")), on=["order", "code_rank"], how="semi"
+        )
         first = lowest.sort("order", "code").unique("stay", keep="first").collect()
         principal[first["stay"].to_numpy()] = first["code"].to_numpy()
     return principal

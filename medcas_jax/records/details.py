@@ -92,7 +92,7 @@ def discharge_status(table: Table) -> pl.Series:
     if is_foreign.sum() > _MOST_UNKNOWN_STATUSES * cells.count():
         complaint = "{} is no status of a US claim. Write words such as home, died and acute hospital."
         table.refuse("discharge_status", is_foreign, complaint)
-    return found.fill_null(per_value(cells, lambda text: text.str.to_lowercase()))
+    return found.fill_null(per_value(cells, lambda text: text.str.to_lowercase().cast(pl.Categorical)))
 
 
 def is_planned_type(admission_types: pl.Series, planned_types: tuple[str, ...]) -> pl.Series:
@@ -100,7 +100,7 @@ def is_planned_type(admission_types: pl.Series, planned_types: tuple[str, ...]) 
     if not planned_types:
         return classify(admission_types, _PLANNED).eq_missing("yes")
     named = [name.strip().lower() for name in planned_types]
-    return admission_types.str.to_lowercase().is_in(named).fill_null(False)
+    return per_value(admission_types, lambda text: text.str.to_lowercase().is_in(named)).fill_null(False)
 
 
 def sex(table: Table) -> pl.Series:

@@ -7,7 +7,7 @@ import polars as pl
 from medcas_jax.records.followup import END
 from medcas_jax.records.schema import Outcome
 from medcas_jax.records.stays import TRANSFER_TIME
-from medcas_jax.records.visits import ADMIT
+from medcas_jax.records.visits import ADMIT, timeline
 from medcas_jax.tables import dates
 from medcas_jax.tables.dates import day
 
@@ -56,14 +56,8 @@ def with_paper_outcomes(stays: pl.DataFrame, counts: pl.Expr) -> pl.DataFrame:
 
 def count_emergencies(stays: pl.DataFrame, emergencies: pl.DataFrame) -> pl.Series:
     """Counts the `patient`, `time` of emergencies that ended in the half year before each stay."""
-    ended = emergencies.drop_nulls().unique().sort("patient", "time")
-    ended = ended.with_columns(so_far=pl.int_range(1, pl.len() + 1).over("patient"))
-
-    def before(time: pl.Expr) -> pl.Series:
-        asked = stays.select("patient", time=time)
-        found = asked.join_asof(
-            ended, on="time", by="patient", allow_exact_matches=False, check_sortedness=False
-        )
-        return found["so_far"].fill_null(0)
-
-    return before(ADMIT - TRANSFER_TIME) - before(ADMIT - _HALF_YEAR)
+    ended = pl.lit(emergencies.select(timeline(pl.col("time")).drop_nulls().unique().sort()).to_series())
+    latest, earliest = (
+        ended.search_sorted(timeline(ADMIT - span), "left") for span in (TRANSFER_TIME, _HALF_YEAR)
+    )
+    return stays.select(latest - earliest).to_series()

@@ -52,6 +52,10 @@ class Source:
     flow: Sequence[FlowStep] = ()
     assumptions: Sequence[str] = ()
 
+    @property
+    def has_lengths(self) -> bool:
+        return "discharge_time" in self.visits or "length_of_stay" in self.visits
+
 
 def covariate_columns(names: Sequence[str]) -> dict[str, str]:
     """The renaming that sets the user's columns apart from ours."""

@@ -9,7 +9,7 @@ from medcas_jax.records import details
 from medcas_jax.records.flow import Ledger
 from medcas_jax.records.followup import END
 from medcas_jax.records.source import COVARIATE, PATIENT_TEXTS
-from medcas_jax.records.visits import ADMIT, DISCHARGE, collapse, joined_services, last_status
+from medcas_jax.records.visits import ADMIT, DISCHARGE, collapse, joined_services, last_status, timeline
 from medcas_jax.tables import dates
 from medcas_jax.tables.dates import DAY, day, end_of_day, is_date
 from medcas_jax.tables.table import ROW
@@ -23,17 +23,13 @@ def keep_admissions(visits: pl.DataFrame, as_of: datetime.datetime, ledger: Ledg
     """Drops the visits that are no admissions, counting them by their `label` or else their class."""
     surely_lasted = DISCHARGE.clip(upper_bound=as_of) - dates.latest(ADMIT) >= DAY
     is_short = _CLASS.is_in([details.EMERGENCY, details.OBSERVATION]) & ~surely_lasted.fill_null(False)
-    kind = pl.col("label").fill_null(pl.format("An {} visit", _CLASS.cast(pl.String)))
-    reason = (
-        pl.when(_CLASS == details.OUTPATIENT)
-        .then(pl.format("{}: not an admission", kind))
-        .when(is_short)
-        .then(pl.format("{}: under 24 hours", kind))
-    )
-    visits = visits.with_columns(reason=reason)
-    for text in visits["reason"].unique().drop_nulls().sort():
-        ledger.note("dropped", text, visits, pl.col("reason") == text)
-    return visits.filter(pl.col("reason").is_null()).drop("reason", "label")
+    kind = pl.col("label").cast(pl.String).fill_null(pl.format("An {} visit", _CLASS.cast(pl.String)))
+    why = pl.when(is_short).then(pl.lit("under 24 hours")).otherwise(pl.lit("not an admission"))
+    is_other = (_CLASS == details.OUTPATIENT) | is_short
+    others = visits.filter(is_other).with_columns(reason=pl.format("{}: {}", kind, why))
+    for text in others["reason"].unique().sort():
+        ledger.note("dropped", text, others, pl.col("reason") == text)
+    return (visits.remove(is_other) if len(others) else visits).drop("label")
 
 
 def known_at(visits: pl.DataFrame, as_of: datetime.datetime) -> pl.DataFrame:
@@ -85,20 +81,18 @@ def number_stays(visits: pl.DataFrame, merge: bool, ledger: Ledger) -> pl.DataFr
     ledger.note("changed", "Ends before it begins: no length", visits, pl.col("is_backwards"))
     ledger.note("changed", "Not over at --as_of: no codes yet", visits, pl.col("in_progress"))
     length = pl.when(DISCHARGE.is_not_null() | pl.col("in_progress")).then("last_seen")
-    name = pl.when(pl.struct("patient", ADMIT).is_duplicated()).then(pl.col("visit_id").cast(pl.String))
-    order = visits.select("patient", ADMIT, length=length, name=name.rank("min"))
+    name = pl.when(timeline(ADMIT).is_duplicated()).then(pl.col("visit_id").cast(pl.String))
+    order = visits.select(timeline(ADMIT), length=length, name=name.rank("min"))
     visits = visits[
         order.select(
-            pl.arg_sort_by(order.columns, descending=[False, False, True, False], nulls_last=True)
+            pl.arg_sort_by(order.columns, descending=[False, True, False], nulls_last=True)
         ).to_series()
     ]
     if not merge:
         return visits.with_row_index("stay")
 
     def begins_by(limit: pl.Expr) -> pl.Expr:
-        return ADMIT.le(limit.cum_max().over("patient").shift()) & (pl.col("patient").diff() == 0).fill_null(
-            False
-        )
+        return (timeline(ADMIT) <= timeline(limit).cum_max().shift()).fill_null(False)
 
     # An empty discharge does not swallow later visits: they show that the patient left.
     seen = pl.col("last_seen")
@@ -148,7 +142,7 @@ def join_visits(visits: pl.DataFrame, has_lengths: bool, ledger: Ledger) -> pl.D
     end = pl.when(day(pl.col("final")) == day(pl.col("last_seen"))).then("final")
     stays = stays.with_columns(left=pl.when(has_ended).then(end.otherwise("last_seen")))
     left = pl.col("left")
-    return stays.with_columns(
+    stays = stays.with_columns(
         discharge_time=pl.when(has_ended).then("last_seen"),
         discharge_status=pl.when(has_ended).then(_STATUS),
         length_days=pl.when(has_lengths, ~pl.col("is_backwards")).then(
@@ -156,3 +150,4 @@ def join_visits(visits: pl.DataFrame, has_lengths: bool, ledger: Ledger) -> pl.D
         ),
         ends_in_death=pl.col("died") | (day(_DEATH) <= day(left.fill_null(ADMIT))).fill_null(False),
     )
+    return stays.drop("opened", "closed", "final", "died", "in_progress", "is_backwards")

@@ -16,7 +16,7 @@ from medcas_jax.records.flow import Ledger
 from medcas_jax.records.options import ReadOptions
 from medcas_jax.records.source import KEYS, Source
 from medcas_jax.tables import dates
-from medcas_jax.tables.table import Table, as_text, per_value
+from medcas_jax.tables.table import Table
 
 _NO_SYSTEM = (
     "the system of {} cannot be told. Add a code_system column, or give one for the whole file: "
@@ -79,7 +79,7 @@ def read_codes(source: Source, visits: pl.DataFrame, options: ReadOptions, ledge
         table = one_code_a_row(table, default) if source.hand_saved else table
         frame = pl.DataFrame({"visit": table["visit"], "entry": _add_entries(table, default, entries)})
         if "code_rank" in table:
-            frame = frame.with_columns(table.numbers("code_rank"))
+            frame = frame.with_columns(table.numbers("code_rank").cast(pl.Float32))
         if "code_time" in table:
             frame = frame.with_columns(dates.read_times(table, ["code_time"], options.date_order))
         frames.append(frame)
@@ -104,9 +104,8 @@ def read_codes(source: Source, visits: pl.DataFrame, options: ReadOptions, ledge
     for one, some in zip(entries, spelled, strict=True):
         if one.group and any(own_groups.setdefault(name, one.group) != one.group for name in some):
             one.refuse(_TWO_GROUPS)
-    return VisitCodes(
-        names, rows.with_columns(code=code).drop("entry").filter(pl.col("code") >= 0), own_groups
-    )
+    rows = rows.drop("entry").with_columns(code=code)
+    return VisitCodes(names, rows.filter(code >= 0) if (code < 0).any() else rows, own_groups)
 
 
 def _with_visits(table: Table, visits: pl.DataFrame, hand_saved: bool) -> Table:
@@ -115,13 +114,9 @@ def _with_visits(table: Table, visits: pl.DataFrame, hand_saved: bool) -> Table:
         shared = visits.filter(pl.col("visit_id").is_duplicated())["visit_id"].implode()
         complaint = "more than one patient has a visit {}. Add patient_id to this table."
         table.refuse("visit_id", pl.col("visit_id").is_in(shared), complaint)
-    known = visits.select(*keys, "visit", is_read=True).lazy()
-    joined = (
-        table.frame.lazy()
-        .join(known, on=keys, how="left", maintain_order="left")
-        .drop("patient_id", strict=False)
-    )
-    table = table.holding(joined.collect())
+    known = visits.lazy().select(*keys, "visit", is_read=True)
+    found = table.frame.lazy().select(keys).join(known, on=keys, how="left", maintain_order="left").drop(keys)
+    table = table.assign(**found.collect().to_dict())
     is_stray = table["is_read"].is_null()
     if (
         hand_saved
@@ -134,7 +129,7 @@ def _with_visits(table: Table, visits: pl.DataFrame, hand_saved: bool) -> Table:
 
 def _add_entries(table: Table, default: str, entries: list[_Entry]) -> pl.Series:
     """Adds a table's distinct spellings to `entries`, and returns each row's place there."""
-    cells = pl.DataFrame([_categorical(table[name]) for name in _SPELLING if name == "code" or name in table])
+    cells = pl.DataFrame([table.categories(name) for name in _SPELLING if name == "code" or name in table])
     distinct = cells.unique()
     if distinct["code"].n_unique() > limits.DISTINCT_CODES:
         raise UserError(
@@ -145,15 +140,10 @@ def _add_entries(table: Table, default: str, entries: list[_Entry]) -> pl.Series
     for row in distinct.iter_rows(named=True):
         label = row.get("code_system") or default
         entries.append(_Entry(table, label, row["code"], row.get("code_group"), systems.systems_named(label)))
-    return cells.join(distinct, on=cells.columns, how="left", nulls_equal=True, maintain_order="left")[
-        "entry"
-    ]
-
-
-def _categorical(cells: pl.Series) -> pl.Series:
-    if cells.dtype == pl.Categorical:
-        return cells
-    return per_value(cells, lambda text: as_text(text).cast(pl.Categorical))
+    found = cells.lazy().join(
+        distinct.lazy(), on=cells.columns, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return found.select("entry").collect().to_series()
 
 
 def _correct_versions(entries: Sequence[_Entry], ledger: Ledger) -> None:
@@ -164,7 +154,12 @@ def _correct_versions(entries: Sequence[_Entry], ledger: Ledger) -> None:
     mixed, moved = set(), set()
     for entry in (entry for entry in declared if not systems.has_form(entry.systems[0], entry.text)):
         other = DIAGNOSES[entry.systems[0] == DIAGNOSES[0]]
-        if systems.is_known(other, entry.text):
+        is_bare_number = entry.text.isdigit()  # It may be filler, or CPT, so relatives are not enough.
+        if (
+            systems.fit(entry.text, (other,)).listed
+            if is_bare_number
+            else systems.is_known(other, entry.text)
+        ):
             entry.systems = (other,)
             mixed.add(entry.label)
             moved.add(entry.text)

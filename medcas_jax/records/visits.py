@@ -16,6 +16,7 @@ from medcas_jax.tables.table import ROW, Table
 ADMIT, DISCHARGE = pl.col("admit_time"), pl.col("discharge_time")
 
 _EARLIEST, _LATEST = datetime.datetime(1901, 1, 1), datetime.datetime(2500, 1, 1)
+_SECONDS_A_PATIENT = 1 << 36  # Over 2,000 years.
 _PATIENTS_WITH_A_DEATH = 200
 _CLASS_ORDER = pl.Enum([details.INPATIENT, details.OBSERVATION, details.EMERGENCY, details.OUTPATIENT])
 
@@ -59,7 +60,7 @@ def gather_visits(
         flagged_death=flagged.min().over("patient") if visits["died"].any() else flagged
     )
     if source.services is not None:
-        services = source.services.frame.select(*KEYS, source.services.text("service"))
+        services = source.services.frame.select(*KEYS, source.services.categories("service"))
         services = collapse(services, KEYS, [joined_services()])
         visits = visits.drop("service").join(services, on=KEYS, how="left")
 
@@ -83,10 +84,15 @@ def collapse(frame: pl.DataFrame, keys: Sequence[str], merged: Sequence[pl.Expr]
     return pl.concat([frame.filter(~is_shared).select(several.columns), several], how="vertical_relaxed")
 
 
+def timeline(time: pl.Expr) -> pl.Expr:
+    """Lays patients' times end to end, so that one search or running maximum serves them all."""
+    return pl.col("patient").cast(pl.Int64) * _SECONDS_A_PATIENT + time.dt.epoch("s")
+
+
 def joined_services() -> pl.Expr:
     """A group's distinct services in one text, with `|` between them."""
-    names = pl.col("service").drop_nulls().str.split("|").explode().unique().sort()
-    return names.str.join("|").replace("", None)
+    names = pl.col("service").drop_nulls().cast(pl.String).str.split("|").explode().unique().sort()
+    return names.str.join("|").replace("", None).cast(pl.Categorical)
 
 
 def last_status() -> pl.Expr:
@@ -128,7 +134,7 @@ def _read_rows(table: Table, date_order: str | None) -> pl.DataFrame:
     return times.with_columns(
         table[ROW],
         *(table[name] for name in KEYS),
-        *(table.text(name) for name in ("label", "admission_type", "service", "race", "insurance")),
+        *(table.categories(name) for name in ("label", "admission_type", "service", "race", "insurance")),
         *_covariates(table),
         visit_class=details.visit_class(table).cast(_CLASS_ORDER),
         discharge_status=status,
@@ -222,7 +228,11 @@ def _with_patients(visits: pl.DataFrame, table: Table, date_order: str | None) -
     """Fills in what a table of patients says, where the visits do not."""
     covariates = [column for column in _covariates(table) if column.name not in visits]
     rows = _read_times(table, PATIENT_TIMES, date_order).with_columns(
-        table["patient_id"], table.text("race"), table.text("insurance"), *covariates, sex=details.sex(table)
+        table["patient_id"],
+        table.categories("race"),
+        table.categories("insurance"),
+        *covariates,
+        sex=details.sex(table),
     )
     for name in (column.name for column in covariates):
         complaint = "this patient has several values, and no date tells which was known at a visit. Give one."

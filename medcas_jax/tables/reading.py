@@ -226,7 +226,10 @@ def _records(
         ]
         table = table.filter(pl.any_horizontal(pl.lit(False), *tests))
         chosen = (table[ROW] - start).to_arrow()
-        cells = {name: _decoded(column.take(chosen)) for name, column in cells.items()}
+        cells = {name: column.take(chosen) for name, column in cells.items()}
+        cells |= (
+            {"text": _decoded(cells["text"])} if "text" in cells else {}
+        )  # Its dictionary has every note.
     return table.frame.with_columns(_column(table, name, column, is_saved) for name, column in cells.items())
 
 
@@ -238,7 +241,10 @@ def _column(table: Table, name: str, cells: pa.Array, is_saved: bool) -> pl.Seri
     """Cleans and checks each distinct value once, since most cells are repeats."""
     if pa.types.is_struct(cells.type):
         raise pa.ArrowTypeError(name)
-    cells.validate(full=pa.types.is_dictionary(cells.type))
+    if pa.types.is_dictionary(cells.type):
+        cells.validate(full=True)
+    elif name.endswith("_id") and pa.types.is_integer(cells.type):
+        cells = cells.dictionary_encode()
     values, places = (
         (cells.dictionary, cells.indices) if pa.types.is_dictionary(cells.type) else (cells, None)
     )

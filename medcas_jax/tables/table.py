@@ -97,6 +97,15 @@ class Table:
     def text(self, name: str) -> pl.Series:
         return as_text(self[name])
 
+    def categories(self, name: str) -> pl.Series:
+        """A column as text that takes four bytes a cell."""
+        cells = self[name]
+        return (
+            cells
+            if cells.dtype == pl.Categorical
+            else per_value(cells, lambda text: text.cast(pl.Categorical))
+        )
+
     def matches(self, name: str, pattern: str) -> pl.Series:
         """Whether each cell holds a regular expression, in any letter case. An empty one does not."""
         return matches(self[name], pattern)
@@ -162,6 +171,8 @@ def classify(cells: pl.Series, patterns: Sequence[tuple[str, str]]) -> pl.Series
     def first(text: pl.Series) -> pl.Series:
         cell = pl.first().str
         found = (pl.when(cell.contains(f"(?i){pattern}")).then(pl.lit(name)) for name, pattern in patterns)
-        return text.to_frame().select(pl.coalesce(found)).to_series() if len(text) else text
+        return (text.to_frame().select(pl.coalesce(found)).to_series() if len(text) else text).cast(
+            pl.Categorical
+        )
 
     return per_value(cells, first)

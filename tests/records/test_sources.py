@@ -288,17 +288,17 @@ def test_omop_finds_diagnoses_in_other_tables_and_no_tests_among_them(tmp_path):
 
 
 def test_omop_links_a_condition_without_a_visit_by_its_date(tmp_path):
-    conditions = (
-        f"{CONDITIONS},condition_start_date\n"
-    conditions += f"{BIG},,1,32821,I50.9,2020-02-03\n{BIG},,1,32821,I10,2020-01-20"
-    )
+    conditions = f"""{CONDITIONS},condition_start_date
+        {BIG},,1,32821,I50.9,2020-02-03
+        {BIG},,1,32821,I10,2020-01-20"""
     cohort = omop(tmp_path, condition_occurrence=conditions)
     assert (codes_of(cohort, 0), codes_of(cohort, 1)) == ([], ["icd10cm:I509"])
 
 
 @pytest.mark.parametrize("column", ["discharged_to_concept_id", "discharge_to_concept_id"])
 def test_omop_reads_where_a_patient_went_and_takes_midnight_for_a_date(tmp_path, column):
-    visits = f"""visit_occurrence_id,person_id,visit_concept_id,visit_start_date,visit_end_date,visit_end_datetime,{column}
+    visits = f"""visit_occurrence_id,person_id,visit_concept_id,\
+visit_start_date,visit_end_date,visit_end_datetime,{column}
         1,{BIG},9201,2020-01-01,2020-01-03,1900-01-01 00:00:00,8717
         2,{BIG},9201,2020-01-04,2020-01-09,,4021968
         3,{BIG},9203,2020-01-20,2020-01-21,2020-01-21 00:00:00,0"""

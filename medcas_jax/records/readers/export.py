@@ -52,10 +52,10 @@ def link_by_time(events: Table, times: pl.Series, admissions: pl.DataFrame) -> T
         times: When each happened.
         admissions: `patient_id`, `visit_id`, `admit_time`, `discharge_time`.
     """
+    if not events["visit_id"].has_nulls():
+        return events
     loose = pl.DataFrame({"patient_id": events["patient_id"], "time": times}).with_row_index("place")
     loose = loose.filter(events["visit_id"].is_null()).drop_nulls()
-    if loose.is_empty():
-        return events
     loose, day = loose.sort("time"), dates.day(pl.col("time"))
     admissions = admissions.drop_nulls("admit_time").sort("admit_time", pl.col("visit_id").cast(pl.String))
     earlier, later = (

@@ -48,6 +48,9 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
     }
     events = _events(shards, [admission, discharge, _BIRTH, _DEATH, _SEX, _RACE, _EMERGENCY, _CODE], of_visit)
 
+    is_code = events.matches("code", _CODE)
+    codes, events = events.select(*KEYS, "code", code_time="time").filter(is_code), events.filter(~is_code)
+
     def of_kind(pattern: str) -> Table:
         return events.filter(events.matches("code", pattern))
 
@@ -67,7 +70,6 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
     visits, num_strays = _with_discharges(visits, of_kind(discharge))
     spans = dates.read_times(visits, ["admit_time", "discharge_time"]).with_columns(visits.frame.select(KEYS))
 
-    codes = of_kind(_CODE).select(*KEYS, "code", code_time="time")
     if not len(codes) and not options.notes:
         raise UserError(f"{folder} has no diagnoses. Their codes must be like DIAGNOSIS//ICD//10//I509.")
     codes = link_by_time(codes, codes["code_time"], spans)

@@ -87,7 +87,9 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
 
 def _named(concepts: pl.Series, members: Mapping[str, str]) -> pl.Series:
     names = {concept: name for name, ids in members.items() for concept in ids.split()}
-    return per_value(concepts, lambda ids: ids.replace_strict(names, default=None, return_dtype=pl.String))
+    return per_value(
+        concepts, lambda ids: ids.replace_strict(names, default=None, return_dtype=pl.Categorical)
+    )
 
 
 def _timed(table: Table, names: Sequence[str], date_order: str | None) -> Table:
@@ -140,7 +142,7 @@ def _visits(export: Export, options: ReadOptions, covariates: Sequence[str]) -> 
             "discharge_time"
         ),
         visit_class=visit_class.fill_null(details.OUTPATIENT),
-        label=per_value(concept, lambda ids: "Visit concept " + ids),
+        label=per_value(concept, lambda ids: ("Visit concept " + ids).cast(pl.Categorical)),
         admission_type=_named(concept, _TYPES).fill_null("inpatient"),
         discharge_status=_named(table["status_id"], _STATUSES).fill_null(words),
     )
@@ -159,7 +161,7 @@ def _patients(export: Export, date_order: str | None, covariates: Sequence[str])
     )
     year, month, day = (person.numbers(name).fill_null(0) for name in ("birth_time", "month", "day"))
     birth = (year * 10_000 + month.clip(1) * 100 + day.clip(1)).set(year <= 0, None)
-    race = _named(person["race_id"], _RACES).fill_null(person.text("race"))
+    race = _named(person["race_id"], _RACES).fill_null(person.categories("race"))
     found = [person.assign(birth_time=birth, race=race)]
     if export.find("death"):
         death = export.read(
