@@ -10,7 +10,7 @@ import hashlib
 import inspect
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,18 +21,16 @@ from scipy import special
 import medcas_jax
 from benchmarks.simulators import SIMULATORS
 from benchmarks.simulators.truth import TIMES_DAYS, Simulation, Truth
-from medcas_jax import cli, files
-from medcas_jax.baselines import count_features, count_learners, counts
+from medcas_jax.commands import cli
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
+from medcas_jax.methods.baselines import count_features, count_learners, counts
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split, split_patients
+from medcas_jax.storage import files
 
-BASELINES: dict[str, tuple[Callable[..., dict[str, np.ndarray]], Callable[..., Forecast]]] = {
-    "counts-logistic": (counts.fit_logistic, counts.forecast_logistic),
-    "counts-xgboost": (counts.fit_xgboost, counts.forecast_xgboost),
-}
+BASELINES = ("counts-logistic", "counts-xgboost")
 MODELS = [*BASELINES, "medcas"]
 
 _CACHE = Path(__file__).resolve().parents[1] / "runs" / "accuracy"
@@ -82,18 +80,14 @@ def excess_log_loss(truth: Truth, forecast: Forecast) -> dict[str, float]:
 def score(model: str, simulation: Simulation, cohort: Cohort, seed: int) -> dict[str, float]:
     """Fits one model and scores it on test patients. A baseline's figures are kept until its code changes."""
     source = "".join(inspect.getsource(module) for module in (counts, count_features, count_learners))
-    train, validation, test = split_rows(cohort, seed)
+    test = split_rows(cohort, seed)[-1]
     truth = truth_for(simulation.truth, cohort, test)
     digest = hashlib.sha256(f"{source}{cohort.fingerprint}".encode() + test.tobytes()).hexdigest()[:12]
     cached = _CACHE / f"{model}-{digest}.json"
     if model in BASELINES and cached.exists():
         return files.read_json(cached)
     started = time.process_time()
-    if model in BASELINES:
-        (fit, predict), names = BASELINES[model], cohort.group_names[cohort.is_target]
-        forecast = predict(fit(cohort, train, validation, names), cohort, test, TIMES_DAYS, names)
-    else:
-        forecast = medcas_jax.fit(cohort, seed=seed).forecast(cohort, test, TIMES_DAYS)
+    forecast = medcas_jax.fit(cohort, model=model, seed=seed).forecast(cohort, test, TIMES_DAYS)
     figures = excess_log_loss(truth, forecast) | {"cpu_seconds": round(time.process_time() - started)}
     if model in BASELINES:
         files.write_json(cached, figures)

@@ -21,10 +21,10 @@ import pandas as pd
 
 import medcas_jax
 from benchmarks.simulators import cascade
-from medcas_jax import files
-from medcas_jax.prediction.outlook import trace_parents
+from medcas_jax.prediction.cascade import trace_parents
 from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.simulation.hospital import simulate_hospital
+from medcas_jax.storage import files
 
 TRAINING_PATIENTS, OTHER_PATIENTS, MANY_PATIENTS = 12_000, 12_000, 100_000
 LAST_TRAINING_DAY = "2020-12-31"

@@ -22,9 +22,12 @@ import jax
 import numpy as np
 from absl import flags
 
-from medcas_jax import cli, encoding, methods, runtime
+from medcas_jax import runtime
+from medcas_jax.commands import cli
 from medcas_jax.errors import UserError
-from medcas_jax.method import Problem
+from medcas_jax.inputs import encoding
+from medcas_jax.methods import registry
+from medcas_jax.methods.contract import Problem
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
@@ -45,7 +48,7 @@ def our_speed(
     patients = len(np.unique(problem.cohort.stays["patient"].to_numpy()[problem.train_rows]))
     batch_patients = max(1, round(batch_visits * patients / len(problem.train_rows)))
     settings = {"network": {"dim": dim}, "training": {"batch_patients": batch_patients}}
-    course, state, _ = methods.get_method(model, "paper", settings).prepare(problem)
+    course, state, _ = registry.get_method(model, "paper", settings).prepare(problem)
     for lot in {lot.shape: lot for lot in course.lots(0)}.values():
         state = jax.block_until_ready(course.step(lot, state))
     epochs, started = 0, time.perf_counter()

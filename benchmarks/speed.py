@@ -4,6 +4,8 @@ python -m benchmarks.speed                      # Every part. It needs the `peer
 python -m benchmarks.speed --parts=steady --shapes=mimic,hf
 """
 
+import dataclasses
+import functools
 import itertools
 import os
 import subprocess
@@ -20,15 +22,24 @@ import pandas as pd
 from absl import flags
 from flax import traverse_util
 
-from medcas_jax import batching, cli, encoding, files, methods, runtime
-from medcas_jax.method import Problem
-from medcas_jax.model import graph, medcas
+from medcas_jax import runtime
+from medcas_jax.commands import cli
+from medcas_jax.inputs import encoding
+from medcas_jax.methods import registry
+from medcas_jax.methods.contract import Problem
+from medcas_jax.methods.neural import programs
+from medcas_jax.methods.neural.network_method import fastest_kernels
+from medcas_jax.methods.neural.workbench import Workbench
+from medcas_jax.model import graph
+from medcas_jax.model.gradients import Kernels
 from medcas_jax.model.network import Sizes
-from medcas_jax.neural import programs
+from medcas_jax.model.paper import PaperConfig
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
+from medcas_jax.storage import files
+from medcas_jax.training import batching
 
 _ROOT = Path(__file__).resolve().parents[1]
 _SHAPES = ("mimic", "hf", "cl", "hospital")
@@ -86,7 +97,7 @@ def _trainers(problem: Problem, compiled: bool) -> tuple[dict[str, Iterator[None
 
     torch.set_flush_denormal(True)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    course, state, base = methods.METHODS["medcas"](True).prepare(problem)  # type: ignore[attr-defined]
+    course, state, base = registry.get_method("medcas", "paper").prepare(problem)  # type: ignore[attr-defined]
     vocabulary, visits = problem.vocabulary, encoding.encode(problem.cohort, problem.vocabulary)
     buckets = torch_peer.buckets(visits, problem.train_rows, vocabulary.num_targets, device)
     params = torch_peer.random_params(vocabulary.num_codes, vocabulary.num_targets)
@@ -96,15 +107,13 @@ def _trainers(problem: Problem, compiled: bool) -> tuple[dict[str, Iterator[None
     rows = np.sort(bucket.stays[visits.has_wait[bucket.stays]])
     one = batching.TrainingBatches(visits, rows, batch_visits=10**9, epochs=1, graph="own")
     batch, seed = jax.device_put(one.build(one.epoch(0, 0)[0])), np.uint32(0)
-    network = medcas.PAPER.build(Sizes(vocabulary.num_codes, 0, vocabulary.num_targets, None))
+    network = PaperConfig().build(Sizes(vocabulary.num_codes, 0, vocabulary.num_targets, None))
     flat = base._replace(group_logits=np.zeros_like(base.group_logits), mean_log_days=np.float32(1))
     with jax.default_matmul_precision("highest"):
         tree = traverse_util.unflatten_dict(params, sep="/")
         ours = np.array(jax.jit(programs.losses, static_argnums=0)(network, tree, batch, flat, seed)[:3])
-    edges = batch._replace(stay=jax.numpy.array(bucket.stays), code=bucket.codes.cpu().numpy())
-    drawn = graph.draw_negatives(
-        seed, edges._replace(code_visit=bucket.edge_visit.cpu().numpy()), vocabulary.num_codes, 2
-    )
+    edges = graph.Edges(bucket.codes.cpu().numpy(), bucket.edge_visit.cpu().numpy())
+    drawn = graph.draw_negatives(seed, edges, bucket.stays, vocabulary.num_codes, 2)
     theirs = torch_peer.Peer(params).to(device)(bucket, torch.tensor(np.array(drawn).T).long().to(device))[0]
     np.testing.assert_allclose(ours, theirs.detach().cpu(), rtol=1e-4 if device == "cpu" else 1e-3)
 
@@ -122,6 +131,38 @@ def _trainers(problem: Problem, compiled: bool) -> tuple[dict[str, Iterator[None
         sides["torch.compile"] = torch_peer.epochs(torch_peer.Peer(params, compiled=True).to(device), buckets)
     difference = np.abs(ours / theirs.detach().cpu().numpy() - 1).max()
     return sides, f"{len(course.lots(0))} against {len(buckets)}", f"{difference:.0e}"
+
+
+def gradients(values: flags.FlagValues, _folder: Path) -> Iterator[dict[str, Any]]:
+    """Milliseconds for a gradient of the paper's model: with all written-out gradients, and without each."""
+    for shape in values.shapes:
+        cohort = load_cohort(records(shape), rules=CohortRules(protocol="paper"))
+        problem, method = (
+            Problem.of(cohort, split_patients(cohort), 0),
+            registry.get_method("medcas", "paper"),
+        )
+        sides = {}
+        for name in ("", "encode", "decode", "edge_products"):
+            plain = {name: staticmethod(getattr(Kernels(), name))} if name else {}
+            kernels = type("Mixed", (Kernels,), plain)(*dataclasses.astuple(fastest_kernels()))
+            bench = method.workbench(problem, kernels, shards=1)  # type: ignore[attr-defined]
+            sides[f"autodiff of {name}" if name else "written out"] = _gradient_timer(bench)
+        turns = [{name: side() for name, side in sides.items()} for _ in range(4)]
+        yield {"shape": shape, **pd.DataFrame(turns).min().round(1)}
+
+
+def _gradient_timer(bench: Workbench) -> Callable[[], float]:
+    params = bench.init(jax.random.key(0))["params"]
+    batches = jax.device_put(list(itertools.islice(bench.batches(0), 12)))
+    losses = functools.partial(programs.losses, bench.network, base=bench.base_rates, seed=np.uint32(0))
+    gradient = jax.jit(jax.grad(lambda params, batch: sum(losses(params, batch))))
+
+    def milliseconds() -> float:
+        started = time.perf_counter()
+        jax.block_until_ready([gradient(params, batch) for batch in batches])
+        return 1000 * (time.perf_counter() - started) / len(batches)
+
+    return milliseconds
 
 
 def whole(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
@@ -188,12 +229,13 @@ PARTS: dict[str, Callable[[flags.FlagValues, Path], Iterator[dict[str, Any]]]] =
     "default": default,
     "whole": whole,
     "steady": steady,
+    "gradients": gradients,
 }
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list("parts", list(PARTS), "Which parts.", flag_values=values)
-    flags.DEFINE_list("shapes", list(_SHAPES), "For steady and whole.", flag_values=values)
+    flags.DEFINE_list("shapes", list(_SHAPES), "For steady, whole and gradients.", flag_values=values)
     flags.DEFINE_float("seconds", 20, "How long to keep taking turns, for steady.", flag_values=values)
     flags.DEFINE_integer("epochs", 100, "For whole.", flag_values=values)
     flags.DEFINE_bool("torch_compile", False, "Also time the peer under torch.compile.", flag_values=values)

@@ -18,8 +18,11 @@ from absl import flags
 from torch import Tensor, nn
 from torch.nn import functional
 
-from medcas_jax import cli, encoding, runtime
-from medcas_jax.encoding import Visits, Vocabulary
+from medcas_jax import runtime
+from medcas_jax.commands import cli
+from medcas_jax.inputs import encoding
+from medcas_jax.inputs.encoding import EncodedStays
+from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import Split, split_patients
@@ -44,7 +47,7 @@ class Bucket(NamedTuple):
     log_days: Tensor  # (N,)
 
 
-def buckets(visits: Visits, stays: np.ndarray, targets: int, device: str = "cpu") -> list[Bucket]:
+def buckets(visits: EncodedStays, stays: np.ndarray, targets: int, device: str = "cpu") -> list[Bucket]:
     """Cuts the patients of `stays` into batches of 128 by length."""
     firsts = stays[visits.position[stays] == 0]
     counts = np.diff(np.append(np.flatnonzero(visits.position[stays] == 0), len(stays)))

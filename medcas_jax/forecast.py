@@ -17,6 +17,7 @@ class Forecast(NamedTuple):
         died: (N, K) the chance of death by each time, without a readmission.
         expected_days: (N,) the mean wait, given a readmission within the horizon.
         mean_log_days: (N,) the mean of log(1 + wait), given the same.
+        principal_probs: (N, G) the chance that each group is the next visit's first-listed diagnosis.
     """
 
     rows: np.ndarray
@@ -27,3 +28,4 @@ class Forecast(NamedTuple):
     died: np.ndarray | None = None
     expected_days: np.ndarray | None = None
     mean_log_days: np.ndarray | None = None
+    principal_probs: np.ndarray | None = None

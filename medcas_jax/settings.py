@@ -1,6 +1,6 @@
 """Holding settings to their annotations, which state both the type and the range.
 
-A field may be a `bool`, `str`, `Literal`, number, `tuple[X, ...]` or dataclass, or a union of those and
+A field may be a `bool`, `str`, `Literal`, number, tuple of one kind or dataclass, or a union of those and
 `None`. A number takes a range as `Annotated[float, Range(...)]`.
 """
 
@@ -72,7 +72,9 @@ def _as_kind(name: str, value: Any, kind: Any) -> Any:
         _require(isinstance(value, str) and value in parts, f"one of {', '.join(map(repr, parts))}")
     elif origin is tuple:
         _require(isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping), "a list")
-        return tuple(checked(f"{name}[{index}]", item, parts[0]) for index, item in enumerate(value))
+        items = tuple(value)
+        _require(parts[-1] is ... or len(items) == len(parts), f"a list of {len(parts)}")
+        return tuple(checked(f"{name}[{index}]", item, parts[0]) for index, item in enumerate(items))
     elif words := {bool: "True or False", str: "text", types.NoneType: "None"}.get(kind):
         _require(isinstance(value, kind), words)
     else:

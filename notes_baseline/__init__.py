@@ -1,1 +1,21 @@
 """Readmission from psychiatric discharge notes, on scikit-learn."""
+
+from typing import TYPE_CHECKING
+
+from medcas_jax import lazy
+
+if TYPE_CHECKING:
+    from notes_baseline.api import compare, evaluate, fit, predict
+    from notes_baseline.loading import load_notes
+    from notes_baseline.models.runs import load_run
+
+__all__ = ["compare", "evaluate", "fit", "load_notes", "load_run", "predict"]
+
+__getattr__, __dir__ = lazy.exports(
+    __name__,
+    {
+        "api": ("compare", "evaluate", "fit", "predict"),
+        "loading": ("load_notes",),
+        "models.runs": ("load_run",),
+    },
+)

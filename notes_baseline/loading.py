@@ -7,8 +7,8 @@ from medcas_jax.errors import UserError
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.tables.formats import Frame
-from notes_baseline import labelled, stays
-from notes_baseline.dataset import NoteRules, NotesDataset
+from notes_baseline.data import labelled, stays
+from notes_baseline.data.dataset import NoteRules, NotesDataset
 
 
 def load_notes(

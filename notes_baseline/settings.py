@@ -1,6 +1,7 @@
 """What a notes study can be asked to do. Imports nothing heavy, so that flags can use it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from medcas_jax.errors import UserError
@@ -25,6 +26,9 @@ SEQUENCE_MODELS = ("lstm", "han")
 WORDS = "words"
 SWEEP_TOPICS = (25, 50, 75, 100)
 SWEEP_SEEDS = 3
+QUICK_REPEATS, PAPER_REPEATS = 10, 100
+DRAWS = 10
+DEMO_FOLDS = 5
 
 
 class Cell(NamedTuple):
@@ -63,6 +67,18 @@ class SearchSettings:
     paper_stop_list: bool = False
     min_patients: int = 1
     by_script: bool = True
+
+
+def model_names(given: Sequence[str], choices: Sequence[str]) -> list[str]:
+    """Spells the names of models in lower case.
+
+    Raises:
+        UserError: If there is none, or one is not among the choices.
+    """
+    names = [name.strip().lower() for name in given]
+    if not names or not set(names) <= set(choices):
+        raise UserError(f"--models={','.join(names)}: choose from {', '.join(choices)}.")
+    return names
 
 
 def feature_set(name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.errors import UserError
-from notes_baseline.dataset import NotesDataset
+from notes_baseline.data.dataset import NotesDataset
 from notes_baseline.demographics import adjusted_charlson, category
 
 TEST_SHARE = 0.3
@@ -20,14 +20,14 @@ _MIN_PATIENTS = 4
 _MOST_MOVED_SHARE = 0.05
 
 
-class Split(NamedTuple):
+class NoteSplit(NamedTuple):
     """Positions in `NotesDataset.notes`, in order."""
 
     train: np.ndarray
     test: np.ndarray
 
 
-def split_notes(dataset: NotesDataset, seed: int = 0) -> Split:
+def split_notes(dataset: NotesDataset, seed: int = 0) -> NoteSplit:
     """Holds out the patients of 30% of the notes.
 
     Of many random splits it keeps the one whose two sides are most alike in outcome, sex, age, Charlson index
@@ -45,7 +45,7 @@ def split_notes(dataset: NotesDataset, seed: int = 0) -> Split:
     if is_test.mean() - is_drawn.mean() > _MOST_MOVED_SHARE:
         is_test = _balanced_draw(traits, groups, seed)
     _require_both_outcomes(groups[is_test], labels[is_test], 1, "test patients", "Bring more notes.")
-    return Split(np.flatnonzero(~is_test), np.flatnonzero(is_test))
+    return NoteSplit(np.flatnonzero(~is_test), np.flatnonzero(is_test))
 
 
 def _standard_traits(dataset: NotesDataset) -> pd.DataFrame:
@@ -96,7 +96,7 @@ def assign_folds(groups: np.ndarray, labels: np.ndarray, num_folds: int, seed: i
     return (np.argsort(order) % num_folds)[patient]
 
 
-def split_table(dataset: NotesDataset, split: Split) -> pd.DataFrame:
+def split_table(dataset: NotesDataset, split: NoteSplit) -> pd.DataFrame:
     """Returns the rows of `split.csv`."""
     table = dataset.notes[["patient_id"]].assign(split="train")
     table.loc[split.test, "split"] = "test"

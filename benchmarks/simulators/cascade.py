@@ -24,7 +24,7 @@ def simulate(num_patients: int, seed: int) -> truth.Simulation:
     return truth.assemble(people, steps, rng)._replace(parents=parents)
 
 
-def _truth_after(state: cascades.State, entry_day: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _truth_after(state: cascades.PatientState, entry_day: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     clocks, count = cascades.clocks_after(state), len(state.patient)
     hazard = -np.diff(np.stack([clocks.remaining(days) for days in truth.EDGES_DAYS], axis=1))
     owner = sparse.csr_array(

@@ -5,18 +5,13 @@ With no data it runs on a simulated hospital.
   compare_medcas --models=medcas,retain,repeat --trials=1
 """
 
-import dataclasses
-import logging
 from collections.abc import Sequence
 
 from absl import flags
 
-from medcas_jax import cli, runtime
-from medcas_jax.commands import data_flags, output_flags, train_medcas
-
-_log = logging.getLogger(__name__)
-
-_TABLES = ("results", "intervals", "cold_start", "tuning", "split", "sweeps", "failures")
+import medcas_jax
+from medcas_jax import runtime
+from medcas_jax.commands import cli, data_flags, train_medcas
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -49,29 +44,13 @@ def define_flags(values: flags.FlagValues) -> None:
 def compare_from_flags(values: flags.FlagValues) -> None:
     runtime.keep_freed_memory()
     runtime.cache_compilations()
-    from medcas_jax import output
-    from medcas_jax.comparison import study, tuning
-    from medcas_jax.comparison.plan import make_plan
-    from medcas_jax.records.splits import split_cohort
-    from medcas_jax.report.comparison.export import write_comparison
-
-    plan = make_plan(
-        values.preset,
-        values.models,
-        ["all" if name == "true" else name for name in values.study],
-        train_medcas.training_from_flags(values),
-        values.trials or tuning.DEFAULT_TRIALS,
-        range(values.seed, values.seed + values.seeds),
+    given = cli.given(values, "models", "trials", "seeds", "jobs")
+    study = ["all" if name == "true" else name for name in values.study]
+    found = medcas_jax.compare(
+        study=study, out=values.out or True, **given, **train_medcas.training_options(values)
     )
-    names = [*(f"{name}.csv" for name in _TABLES), "flow.csv", "tables", "figures", "report.html"]
-    destination = output_flags.destination(values, names)
-    cohort = data_flags.cohort_from_flags(values, data_flags.rules_from_flags(values, values.preset))
-    cohort, split = split_cohort(cohort, values.seed, values.split_date)
-    job = {"data": [cohort.fingerprint, dataclasses.asdict(cohort.rules)], **plan.describe()}
-    with output.output_folder(destination, "compare_medcas", job) as out:
-        _log.info("Comparing on %s stays of %s patients.", f"{len(cohort.stays):,}", f"{len(split):,}")
-        table = write_comparison(out.results, study.compare(cohort, split, plan, out.scratch, values.jobs))
-    print(f"{table}\n\nResults: {out.folder / 'results.csv'}\nReport:  {out.folder / 'report.html'}")
+    summary, folder = found.attrs["summary"], found.attrs["folder"]
+    print(f"{summary}\n\nResults: {folder / 'results.csv'}\nReport:  {folder / 'report.html'}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,14 +3,12 @@
 import dataclasses
 import typing
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from absl import flags
 
 from medcas_jax.records.options import CohortRules, ReadOptions, flag_fields
-
-if TYPE_CHECKING:
-    from medcas_jax.records.schema import Cohort
+from medcas_jax.records.protocols import PROTOCOLS
 
 
 def define_data_flags(values: flags.FlagValues) -> None:
@@ -20,7 +18,9 @@ def define_data_flags(values: flags.FlagValues) -> None:
 
 
 def define_rule_flags(values: flags.FlagValues) -> None:
-    """Defines the cohort rules, and `--split_date`."""
+    """Defines the cohort rules, `--preset` and `--split_date`."""
+    presets, text = list(PROTOCOLS), "paper: the published model and protocol."
+    flags.DEFINE_enum("preset", "default", presets, text, flag_values=values)
     for name, field in flag_fields(CohortRules).items():
         _define(name, field, values)
     flags.DEFINE_string(
@@ -31,31 +31,16 @@ def define_rule_flags(values: flags.FlagValues) -> None:
     )
 
 
-def has_data_flags(values: flags.FlagValues) -> bool:
-    """Whether the user named any data."""
-    return values.data is not None or values.dataset is not None
-
-
-def rules_from_flags(
-    values: flags.FlagValues, protocol: Literal["default", "paper"] = "default"
-) -> CohortRules:
-    given: dict[str, Any] = {
-        field.name: values[name].value for name, field in flag_fields(CohortRules).items()
-    }
-    return CohortRules(protocol, **given)
+def cohort_options(values: flags.FlagValues) -> dict[str, Any]:
+    """The data flags that were given, the rules, `--preset` and `--split_date`, as keywords of the API."""
+    names = (*flag_fields(CohortRules), "preset", "split_date")
+    return data_options(values) | {name: values[name].value for name in names}
 
 
 def data_options(values: flags.FlagValues) -> dict[str, Any]:
     """The data flags that were given, as JSON values and as arguments of `load_cohort`."""
     options = {name: values[name].value for name in flag_fields(ReadOptions)}
     return {name: value for name, value in options.items() if value not in (None, [])}
-
-
-def cohort_from_flags(values: flags.FlagValues, rules: CohortRules, **load_options: Any) -> "Cohort":
-    """Loads the records that the flags name. `load_options` go to `load_cohort`."""
-    from medcas_jax.records.loading import load_cohort
-
-    return load_cohort(rules=rules, **(data_options(values) | load_options))
 
 
 def _define(name: str, field: dataclasses.Field, values: flags.FlagValues) -> None:

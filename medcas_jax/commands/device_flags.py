@@ -1,18 +1,9 @@
 """The flags that spread work over devices and hosts, and starting JAX for a command."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
 from absl import flags
 
 from medcas_jax import runtime
-from medcas_jax.commands import output_flags
 from medcas_jax.errors import UserError
-
-if TYPE_CHECKING:
-    from medcas_jax.output import Destination, Output
 
 
 def define_device_flags(values: flags.FlagValues) -> None:
@@ -31,8 +22,8 @@ def define_device_flags(values: flags.FlagValues) -> None:
     )
 
 
-def start_jax(values: flags.FlagValues) -> bool:
-    """Sets the process up for speed and joins any others. Returns whether this one writes the results."""
+def start_jax(values: flags.FlagValues) -> None:
+    """Sets the process up for speed, and joins any others."""
     together = [values.coordinator, values.num_processes, values.process_id]
     if None in together and together != [None] * 3:
         raise UserError("Give --coordinator, --num_processes and --process_id together, or none of them.")
@@ -54,35 +45,3 @@ def start_jax(values: flags.FlagValues) -> bool:
             process_id=values.process_id,
             cluster_detection_method="deactivate",
         )
-    return not values.process_id
-
-
-def shared_destination(
-    values: flags.FlagValues, names: Sequence[str], inputs: Sequence[Path] = ()
-) -> "Destination | None":
-    """Checks `--out` in process 0, and gives the others `None`. A refusal ends them all."""
-    from medcas_jax.training import devices
-
-    checked = []
-    devices.from_first_process(lambda: checked.append(output_flags.destination(values, names, inputs)))
-    return checked[0] if checked else None
-
-
-@contextlib.contextmanager
-def shared_output(
-    destination: "Destination | None", command: str, job: Mapping[str, Any]
-) -> Iterator["Output | None"]:
-    """Claims a `shared_destination` in process 0, and gives the others `None`. All must have the same job."""
-    from medcas_jax import files, output
-    from medcas_jax.training import devices
-
-    devices.require_agreement(files.jsonable(job))
-    with contextlib.ExitStack() as stack:
-        claimed = []
-
-        def claim() -> None:
-            assert destination is not None
-            claimed.append(stack.enter_context(output.output_folder(destination, command, job)))
-
-        devices.from_first_process(claim)
-        yield claimed[0] if claimed else None

@@ -6,13 +6,10 @@ learn from. For another site it reports unseen codes and calibration drift, and 
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
-from medcas_jax import cli
-from medcas_jax.commands import data_flags, device_flags, run_flags
-from medcas_jax.errors import UserError
+from medcas_jax.commands import cli, run_flags
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -30,40 +27,17 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def evaluate_from_flags(values: flags.FlagValues) -> None:
-    folder = run_flags.run_folder(values)
-    if values.out and Path(values.out).expanduser().resolve() == folder:
-        raise UserError(f"--out would replace the run in {values.run}. Choose another folder.")
-    device_flags.start_jax(values)
-    from medcas_jax import output, runs
-    from medcas_jax.inputs.stays import odd_cells
-    from medcas_jax.prediction import assessment, reading
-    from medcas_jax.records.locations import input_paths, lasting_options
-
-    run, options, origin = runs.load_run(values.run), run_flags.reading_options(values), {}
-    names = [*output.RUN, *output.SCORES] if values.recalibrate else output.SCORES
-    destination = device_flags.shared_destination(values, names, input_paths(run.origin.get("options", {})))
-    if data_flags.has_data_flags(values):
-        sample = assessment.sample_of(run, reading.read_cohort(run, **options), values.same_ids)
-        origin = {"options": lasting_options(options)}
-    else:
-        sample = assessment.own_sample(run, **options)
-    job = {
-        "run": [run.name, run.seed, run.origin["fingerprint"]],
-        "data": [sample.cohort.fingerprint, len(sample.rows)],
-        "recalibrate": values.recalibrate,
-    }
-    with device_flags.shared_output(destination, "eval_medcas", job) as out:
-        found = assessment.assess(run, sample, values.recalibrate, origin)
-        if out is None:
-            return
-        table = found.write(out.results, with_run=values.recalibrate)
-    notes = [*found.notes, *odd_cells(run.inputs, sample.cohort)]
-    if sample.split is None:
-        notes = [*reading.unseen_codes(run, sample.cohort), *assessment.drift(found), *notes]
-    print("\n".join([table, *([""] if notes else []), *notes, ""]))
+    model, options = run_flags.model_from_flags(values), run_flags.reading_options(values)
+    options |= {"same_ids": values.same_ids, "out": values.out or True, "overwrite": values.overwrite}
     if values.recalibrate:
-        print(f"Run:    {out.folder}")
-    print(f"Report: {out.folder / 'report.html'}")
+        corrected = model.recalibrate(**options)
+        summary, folder = corrected.summary, corrected.folder
+    else:
+        about = model.evaluate(**options).attrs
+        summary, folder = about.get("summary"), about.get("folder")
+    if folder:
+        run = f"Run:    {folder}\n" * values.recalibrate
+        print(f"{summary}\n\n{run}Report: {folder / 'report.html'}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

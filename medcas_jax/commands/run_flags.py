@@ -1,10 +1,10 @@
 """The flags of a command that uses a saved run on some data."""
 
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
+import medcas_jax
 from medcas_jax.commands import data_flags, device_flags
 from medcas_jax.errors import UserError
 
@@ -28,7 +28,8 @@ def reading_options(values: flags.FlagValues) -> dict[str, Any]:
     )
 
 
-def run_folder(values: flags.FlagValues) -> Path:
+def model_from_flags(values: flags.FlagValues) -> "medcas_jax.Model":
     if not values.run:
         raise UserError("Give --run the folder that train_medcas wrote.")
-    return Path(values.run).expanduser().resolve()
+    device_flags.start_jax(values)
+    return medcas_jax.load(values.run)

@@ -4,12 +4,11 @@ simulate_ehr --out=hospital.csv --num_patients=10000
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
-from medcas_jax import cli
-from medcas_jax.errors import UserError
+import medcas_jax
+from medcas_jax.commands import cli
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -26,30 +25,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def simulate_from_flags(values: flags.FlagValues) -> None:
-    path = Path(values.out or "").expanduser()
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UserError("Give --out a file name that ends in .csv or .parquet, such as --out=hospital.csv.")
-    if values.notes and values.shape:
-        raise UserError("The shapes have no notes. Give --notes or --shape, not both.")
-
-    from medcas_jax import files, ownership
-
-    ownership.require_free_file(path, (), values.overwrite)
-    size = {"num_patients": values.num_patients} if values.num_patients else {}
-    if values.notes:
-        from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
-
-        records = simulate_psychiatric_unit(**size, seed=values.seed)
-    else:
-        from medcas_jax.simulation.hospital import simulate_hospital
-
-        records = simulate_hospital(**size, shape=values.shape, seed=values.seed)
-    if path.suffix.lower() == ".csv":
-        files.write_csv(path, records)
-    else:
-        with files.atomic_write(path) as file:
-            records.to_parquet(file, index=False)
-    ownership.record_file(path)
+    given = cli.given(values, "shape", "seed", "notes", "overwrite")
+    path = values.out or ""
+    records = medcas_jax.simulate(values.num_patients, out=path, **given)
     visits = records[["patient_id", "visit_id"]].drop_duplicates()
     print(f"Wrote {len(visits):,} visits of {visits['patient_id'].nunique():,} simulated patients to {path}.")
 

@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from medcas_jax.baselines import regression
 from medcas_jax.comparison import tuning
+from medcas_jax.comparison.findings import LENGTH_BINS, MAIN, Result, length_bins
 from medcas_jax.comparison.plan import Entry, Plan
 from medcas_jax.errors import UserError
+from medcas_jax.evaluation import scores
+from medcas_jax.evaluation.bootstrap import Resamples
 from medcas_jax.forecast import Forecast
-from medcas_jax.method import Params, Problem, split_rows
-from medcas_jax.metrics import scores
-from medcas_jax.metrics.bootstrap import Resamples
+from medcas_jax.methods.baselines import regression
+from medcas_jax.methods.contract import Params, Problem, split_rows
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split
-from medcas_jax.report.comparison.findings import LENGTH_BINS, MAIN, Result, length_bins
-from medcas_jax.training import checkpoint
+from medcas_jax.storage import checkpoint
 
 
 @dataclasses.dataclass(eq=False)

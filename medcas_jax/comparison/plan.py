@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from medcas_jax import methods
 from medcas_jax.comparison import tuning
+from medcas_jax.comparison.findings import MAIN, is_ablation
 from medcas_jax.errors import UserError
-from medcas_jax.method import Method, configure
-from medcas_jax.report.comparison.findings import MAIN, is_ablation
+from medcas_jax.methods import registry
+from medcas_jax.methods.contract import Method, configure
 
 SWEEPS: dict[str, tuple[float, ...]] = {
     "alpha": (0.001, 0.01, 0.1, 1.0, 10.0),
@@ -85,7 +85,7 @@ def make_plan(
     names = tuple(dict.fromkeys([*(part for part in parts if part not in SWEEPS), *models]))
 
     def method(name: str) -> Any:
-        return methods.with_training(methods.get_method(name, protocol), training or {})
+        return registry.with_training(registry.get_method(name, protocol), training or {})
 
     entries, main = [Entry(name, method(name)) for name in names], method(MAIN)
     for setting in (setting for setting in SWEEPS if setting in parts):
@@ -101,7 +101,7 @@ def make_plan(
 
 def _studies() -> dict[str, Sequence[str]]:
     """The models and sweeps that each study sets beside MEDCAS."""
-    names = list(methods.METHODS)
+    names = list(registry.METHODS)
     return {
         "baselines": [name for name in names if not is_ablation(name)],
         "codes": [*_CODE_MODELS, *_COUNT_MODELS],

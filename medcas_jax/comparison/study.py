@@ -12,12 +12,13 @@ import joblib
 import numpy as np
 from tqdm import tqdm
 
-from medcas_jax import runtime, workers
+from medcas_jax import runtime
+from medcas_jax.comparison.findings import MAIN, ComparisonFindings
 from medcas_jax.comparison.fitting import Bench
 from medcas_jax.comparison.plan import Entry, Plan
 from medcas_jax.errors import UserError
 from medcas_jax.records.schema import Cohort
-from medcas_jax.report.comparison.findings import MAIN, Findings
+from medcas_jax.storage import workers
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _MODULES = ("medcas_jax.comparison.fitting", "orbax.checkpoint", "xgboost")
 
 def compare(
     cohort: Cohort, split: np.ndarray, plan: Plan, scratch: Path, jobs: int | None = None
-) -> Findings:
+) -> ComparisonFindings:
     """Trains and scores everything in the plan. What `scratch` holds from an earlier try is not done again.
 
     Args:
@@ -58,7 +59,7 @@ def compare(
             setting, value = entry.sweep
             sweeps.setdefault(setting, {settings[MAIN]["network"][setting]: MAIN})[value] = entry.name
     sweeps = {setting: dict(sorted(points.items())) for setting, points in sweeps.items()}
-    return Findings(cohort, split, plan.models, results, failures, sweeps, settings, plan.seeds)
+    return ComparisonFindings(cohort, split, plan.models, results, failures, sweeps, settings, plan.seeds)
 
 
 def _fit(bench: Bench, entries: Sequence[Entry], count: int) -> dict[str, str]:

@@ -2,10 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from medcas_jax.baselines.regression import Ridge, Trees
-from medcas_jax.method import Method, configure
+from medcas_jax.evaluation import epochs
+from medcas_jax.methods.baselines.regression import Ridge, Trees
+from medcas_jax.methods.contract import Method, configure
 from medcas_jax.training.loop import History
 
 # Steps from the default along two axes, in the order in which they are tried.
@@ -31,9 +30,11 @@ def trials(method: Method, count: int) -> list[Trial]:
 
 
 def validation_loss(history: History) -> float:
-    """The loss at the best epoch; zero from a method that reports none."""
-    curves = [values for name, values in history.curves.items() if name.startswith("validation")]
-    return float(np.sum(curves, axis=0).min()) if curves else 0.0
+    """The loss at the epoch that was kept; zero from a method that reports none."""
+    losses = epochs.validation_losses(history.curves)
+    if not len(losses):
+        return 0.0
+    return float(losses[history.best_epoch - 1] if history.best_epoch else min(losses))
 
 
 def _moved(default: Any, first: int, second: int) -> dict[str, float]:

@@ -12,7 +12,8 @@ import pandas as pd
 
 from medcas_jax.inputs import cells as reading
 from medcas_jax.inputs.scale import Scale
-from medcas_jax.inputs.shared_text import FEWEST_PATIENTS, patients_with
+from medcas_jax.inputs.shared_text import patients_with
+from medcas_jax.privacy import FEWEST_PATIENTS
 
 COVARIATE = "covariate:"
 """Starts the name of a user's own column, which may otherwise be the name of one of ours."""

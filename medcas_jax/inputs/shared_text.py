@@ -7,9 +7,8 @@ import pandas as pd
 from scipy import sparse
 
 from medcas_jax.codes import maps
+from medcas_jax.privacy import FEWEST_PATIENTS
 from medcas_jax.records.schema import Cohort
-
-FEWEST_PATIENTS = 11
 
 # No list of these systems comes with medcas, so their codes are told by their form.
 _PUBLISHED_CODE = re.compile(

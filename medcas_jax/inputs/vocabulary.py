@@ -11,6 +11,7 @@ import numpy as np
 from medcas_jax.errors import UserError
 from medcas_jax.inputs import columns, shared_text
 from medcas_jax.inputs.stays import stay_table
+from medcas_jax.privacy import FEWEST_PATIENTS
 from medcas_jax.records.schema import Cohort, Outcome
 
 _log = logging.getLogger(__name__)
@@ -19,8 +20,7 @@ MAX_GROUPS = 5_000
 POOLED_GROUP = "(pooled)"
 """Stands for all of the user's own groups that too few patients share for a run to name them."""
 
-_POOLED_LABEL = f"Local codes of fewer than {shared_text.FEWEST_PATIENTS} patients"
-_MIN_CODE_VISITS = 20  # A rarer code speaks through its group alone, except under the paper's protocol.
+_POOLED_LABEL = f"Local codes of fewer than {FEWEST_PATIENTS} patients"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Vocabulary:
         seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         codes = seen[shared_text.shareable_codes(cohort, stays)[seen]]
         groups, has_pool = _choose_groups(cohort, stays, counts)
-        fewest = 1 if cohort.rules.protocol == "paper" else _MIN_CODE_VISITS
+        fewest = cohort.rules.traits.fewest_code_stays
         has_deaths = cohort.stays["death_time"].iloc[stays].notna().any()
         sources = [name for name in ("death_time", "died") if name in cohort.recorded and has_deaths]
         patient = cohort.stays["patient"].to_numpy()[stays]
@@ -130,8 +130,7 @@ class Vocabulary:
 
 def _require_readmissions(cohort: Cohort, stays: np.ndarray) -> None:
     outcome, days = (cohort.stays[name].to_numpy()[stays] for name in ("outcome", "days"))
-    horizon_days = np.inf if cohort.rules.protocol == "paper" else cohort.rules.horizon_days
-    if not np.any((outcome == Outcome.READMITTED) & (days <= horizon_days)):
+    if not np.any((outcome == Outcome.READMITTED) & (days <= cohort.rules.longest_wait_days)):
         raise UserError(
             f"{cohort.source} has no readmissions to learn from, within the horizon. Give all of each "
             "patient's stays, under one patient_id."

@@ -1,7 +1,7 @@
 """Additive causal attention over a patient's own visits so far (Eqs. 4 and 6).
 
-One step reads back through blocks of keys, as far as the longest history among its rows and no further,
-with a running softmax. So the cost follows the histories in the batch, not its padded length, and nothing
+One step may read back through blocks of keys, as far as the longest history among its rows and no further,
+with a running softmax. Then the cost follows the histories in the batch, not its padded length, and nothing
 of size T by T is stored. Sums are written as matrix products, which XLA's CPU backend runs three times as
 fast as reductions.
 """
@@ -15,7 +15,25 @@ from jax import Array, lax
 
 Carry = TypeVar("Carry")
 _MASKED = -1e30
-_PAIRS_A_BLOCK = 128
+_FEWEST_KEYS_A_BLOCK = 4
+
+
+class Reach(NamedTuple):
+    """How attention over T `steps` is done: `block` keys at a time, and whether for a `single` parent.
+
+    With a block of fewer than T keys the loop's length depends on the data, so `jax.grad` does not apply.
+    """
+
+    steps: int
+    block: int
+    single: bool
+
+    @classmethod
+    def of(cls, position: Array, single: bool, block_pairs: int | None = None) -> "Reach":
+        """For (T, R) positions, in blocks of so many pairs of a row and a key, or else all at once."""
+        steps, rows = position.shape
+        block = steps if block_pairs is None else min(steps, max(_FEWEST_KEYS_A_BLOCK, block_pairs // rows))
+        return cls(steps, block, single)
 
 
 class Memory(NamedTuple):
@@ -50,7 +68,7 @@ class Read(NamedTuple):
     parent: Array
 
 
-def ancestor_weights(queries: Array, keys: Array, score: Array, position: Array, reach: int) -> Array:
+def ancestor_weights(queries: Array, keys: Array, score: Array, position: Array, lags: int) -> Array:
     """The attention weights theta of Eq. 6, for showing rather than for training.
 
     Args:
@@ -58,21 +76,21 @@ def ancestor_weights(queries: Array, keys: Array, score: Array, position: Array,
         keys: (T, R, A) projected encoder states.
         score: (A,) output layer of the alignment network.
         position: (T, R) place of each visit in its patient's history.
-        reach: How many visits back to look; at least the longest history.
+        lags: How many visits back to look; at least the longest history.
 
     Returns:
-        (T, R, reach) weights: that of the visit itself, then of the one before it, and so on.
+        (T, R, lags) weights: that of the visit itself, then of the one before it, and so on.
     """
 
     def looking_back(lag: Array) -> Array:
         return jnp.where(lag <= position, jnp.tanh(queries + jnp.roll(keys, lag, axis=0)) @ score, _MASKED)
 
-    return jax.nn.softmax(jnp.moveaxis(lax.map(looking_back, jnp.arange(reach)), 0, -1))
+    return jax.nn.softmax(jnp.moveaxis(lax.map(looking_back, jnp.arange(lags)), 0, -1))
 
 
-def remember(keys: Array, values: Array, score: Array) -> Memory:
+def remember(keys: Array, values: Array, score: Array, reach: Reach) -> Memory:
     """Lays out time-major keys and values for `attend`."""
-    padding = ((0, 0), (_block_size(*keys.shape[:2]) - 1, 0), (0, 0))
+    padding = ((0, 0), (reach.block - 1, 0), (0, 0))
     return Memory(jnp.pad(keys.swapaxes(0, 1), padding), jnp.pad(values.swapaxes(0, 1), padding), score)
 
 
@@ -81,30 +99,32 @@ def forget(memory: Memory, steps: int) -> tuple[Array, Array, Array]:
     return memory.keys[:, -steps:].swapaxes(0, 1), memory.values[:, -steps:].swapaxes(0, 1), memory.score
 
 
-def windows(position: Array) -> Window:
+def windows(position: Array, reach: Reach) -> Window:
     """The window of each step, from (T, R) positions."""
-    blocks = position.max(axis=1) // _block_size(*position.shape) + 1
+    blocks = position.max(axis=1) // reach.block + 1
     return Window(jnp.arange(len(position)), position, blocks)
 
 
-def attend(memory: Memory, query: Array, window: Window, steps: int, single: bool) -> Read:
-    """Reads the ancestor context of one step, out of `steps`, for (R, A) queries."""
+def attend(memory: Memory, query: Array, window: Window, reach: Reach) -> Read:
+    """Reads the ancestor context of one step, for (R, A) queries."""
 
     def add_block(block: _Block, carry: tuple[Array, Array, Array, Array]) -> tuple:
         peak, total, weighted, parent = carry
         new_peak = jnp.maximum(peak, block.scores.max(axis=1))
         weights, fade = jnp.exp(block.scores - new_peak[:, None]), jnp.exp(peak - new_peak)
-        if single:
+        if reach.single:
             parent = jnp.where(new_peak > peak, block.lags[block.scores.argmax(axis=1)], parent)
-        weighted = weighted * fade[:, None] + jnp.einsum("rc,rcd->rd", weights, block.values)
+        values = lax.stop_gradient(block.values) if reach.single else block.values
+        weighted = weighted * fade[:, None] + jnp.einsum("rc,rcd->rd", weights, values)
         return new_peak, total * fade + weights.sum(axis=1), weighted, parent
 
     zeros = jnp.zeros_like(query[:, 0])
     start = (zeros + _MASKED, zeros, jnp.zeros_like(memory.values[:, 0]), jnp.zeros_like(window.position))
-    peak, total, weighted, parent = _over_blocks(memory, query, window, steps, add_block, start)
+    peak, total, weighted, parent = _over_blocks(memory, query, window, reach, add_block, start)
     context = mean = weighted / total[:, None]
-    if single:
-        context = memory.values[jnp.arange(len(query)), window.step - steps - parent]
+    if reach.single:
+        context = memory.values[jnp.arange(len(query)), window.step - reach.steps - parent]
+        context += mean - lax.stop_gradient(mean)  # The scores learn as if from the softmax.
     return Read(context, mean, peak + jnp.log(total), parent)
 
 
@@ -112,8 +132,7 @@ def attend_backward(
     memory: Memory,
     query: Array,
     window: Window,
-    steps: int,
-    single: bool,
+    reach: Reach,
     read: Read,
     d_context: Array,
     d_memory: Memory,
@@ -126,7 +145,7 @@ def attend_backward(
         weights = jnp.exp(block.scores - read.log_total[:, None])
         d_scores = weights * (jnp.einsum("rcd,rd->rc", block.values, d_context) - baseline[:, None])
         d_keys = d_scores[..., None] * (1 - block.hidden**2) * memory.score
-        if single:
+        if reach.single:
             weights = (block.lags == read.parent[:, None]).astype(weights.dtype)
         return d_query + jnp.einsum("rc,rca->ra", jnp.ones_like(weights), d_keys), Memory(
             _add_at(d_memory.keys, d_keys, block.start),
@@ -134,7 +153,7 @@ def attend_backward(
             d_memory.score + d_scores.reshape(-1) @ block.hidden.reshape(d_scores.size, -1),
         )
 
-    return _over_blocks(memory, query, window, steps, add_block, (jnp.zeros_like(query), d_memory))
+    return _over_blocks(memory, query, window, reach, add_block, (jnp.zeros_like(query), d_memory))
 
 
 class _Block(NamedTuple):
@@ -151,11 +170,11 @@ def _over_blocks(
     memory: Memory,
     query: Array,
     window: Window,
-    steps: int,
+    reach: Reach,
     add_block: Callable[[_Block, Carry], Carry],
     carry: Carry,
 ) -> Carry:
-    size = _block_size(steps, len(query))
+    size = reach.block
 
     def visit(index: Array | int, carry: Carry) -> Carry:
         start = window.step - index * size
@@ -165,13 +184,7 @@ def _over_blocks(
         scores = jnp.where(lags <= window.position[:, None], scores, _MASKED)
         return add_block(_Block(start, lags, hidden, scores, _slice(memory.values, start, size)), carry)
 
-    return visit(0, carry) if size == steps else lax.fori_loop(0, window.blocks, visit, carry)
-
-
-def _block_size(steps: int, rows: int) -> int:
-    if jax.default_backend() != "cpu":
-        return steps  # A loop of unknown length would make an accelerator wait for the host at every step.
-    return min(steps, max(4, _PAIRS_A_BLOCK // rows))
+    return visit(0, carry) if size == reach.steps else lax.fori_loop(0, window.blocks, visit, carry)
 
 
 def _slice(array: Array, start: Array, size: int) -> Array:

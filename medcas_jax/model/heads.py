@@ -11,11 +11,14 @@ from medcas_jax.model.network import BaseRates, Batch, Sizes
 from medcas_jax.model.point_process import Hazard
 
 _KNOTS_DAYS = (0, 1, 3, 7, 14, 30, 60, 90, 180, 365, 730, 1460, 2920)
+_LAST_KNOT_SHARE = 0.75  # Of the horizon, so that the last piece is not a sliver.
+_ROUGHNESS_POWER = 1.1
+_SHORTEST_LOG_DAYS = 0.1
 
 
 def hazard_knots(horizon_days: float) -> np.ndarray:
     """The spline's knots on the clock log(1 + days). The last is the horizon."""
-    inner = [days for days in _KNOTS_DAYS if days < 0.75 * horizon_days]
+    inner = [days for days in _KNOTS_DAYS if days < _LAST_KNOT_SHARE * horizon_days]
     return np.log1p([*inner, horizon_days]).astype(np.float32)
 
 
@@ -28,7 +31,7 @@ class GroupHead(nn.Module):
     def __call__(self, states: Array, batch: Batch, base: BaseRates) -> tuple[Array, Array]:
         """Returns (S, G) probabilities and their loss, from (S, D) states."""
         logits = nn.Dense(self.sizes.targets, kernel_init=nn.initializers.zeros)(states)
-        if self.sizes.horizon_days is None:
+        if not self.sizes.gives_risks:
             logits += jax.nn.log_sigmoid(base.group_logits)
             return jax.nn.softmax(logits), losses.softmax_group_loss(logits, batch)
         logits += base.group_logits
@@ -43,9 +46,9 @@ class TimeHead(nn.Module):
     @nn.compact
     def __call__(self, states: Array, batch: Batch, base: BaseRates) -> tuple[Hazard, Array]:
         """Returns S hazards and their loss, from (S, D) states."""
-        if self.sizes.horizon_days is None:
+        if not self.sizes.gives_risks:
             log_rate = nn.Dense(1, kernel_init=nn.initializers.zeros)(states)[:, 0]
-            log_rate -= jnp.log(jnp.maximum(base.mean_log_days, 0.1))
+            log_rate -= jnp.log(jnp.maximum(base.mean_log_days, _SHORTEST_LOG_DAYS))
             slope = self.param("slope", nn.initializers.zeros, ())
             hazard = jax.vmap(point_process.straight_hazard, (0, None))(log_rate, slope)
         else:
@@ -62,6 +65,6 @@ def spline_hazards(mix: Array, base: BaseRates, sizes: Sizes) -> Hazard:
     assert sizes.horizon_days is not None
     knots = hazard_knots(sizes.horizon_days)
     order = np.arange(len(knots))[:, None]
-    shapes = np.cos(np.pi * order * (order.T + 0.5) / len(knots)) / (1 + order) ** 1.1
+    shapes = np.cos(np.pi * order * (order.T + 0.5) / len(knots)) / (1 + order) ** _ROUGHNESS_POWER
     change = jnp.matmul(mix.reshape(len(mix), 2, -1), shapes.astype(np.float32), precision="highest")
     return jax.vmap(point_process.spline_hazard, (None, 0))(jnp.asarray(knots), base.log_rates + change)

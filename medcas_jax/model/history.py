@@ -1,13 +1,12 @@
 """What a patient's record so far says about each group."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from medcas_jax.model.network import Batch
-
-_MEMORY_DAYS = (60.0, 365.0)
 
 
 class GroupHistory(NamedTuple):
@@ -19,8 +18,8 @@ class GroupHistory(NamedTuple):
         often: log(1 + visits with it).
         absent: log(1 + visits without it).
         share: Its share of the visits, shrunk toward zero.
-        weeks: log(1 + earlier visits with it, each fading over 60 days at home).
-        months: The same, fading over a year.
+        weeks: log(1 + earlier visits with it, each fading over some weeks at home).
+        months: The same, fading over some months.
     """
 
     now: Array
@@ -32,10 +31,10 @@ class GroupHistory(NamedTuple):
     months: Array
 
 
-def group_history(groups: Array, batch: Batch) -> GroupHistory:
+def group_history(groups: Array, batch: Batch, memory_days: Sequence[float]) -> GroupHistory:
     """Accumulates (T, R, G) groups along each patient's visits."""
     gap_days = jnp.expm1(batch.log_gap)
-    fading = jnp.stack([jnp.ones_like(gap_days), *(jnp.exp(-gap_days / days) for days in _MEMORY_DAYS)], 1)
+    fading = jnp.stack([jnp.ones_like(gap_days), *(jnp.exp(-gap_days / days) for days in memory_days)], 1)
 
     def step(totals: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         earlier = totals * inputs[0][..., None]
@@ -56,7 +55,7 @@ def group_history(groups: Array, batch: Batch) -> GroupHistory:
     return GroupHistory(*(term.reshape(-1, groups.shape[-1]) for term in terms))
 
 
-def trace_back(pushes: Array, worth: Array, batch: Batch) -> Array:
+def trace_back(pushes: Array, worth: Array, batch: Batch, memory_days: Sequence[float]) -> Array:
     """Shares out what is pressing at each discharge among the visits so far that set it off.
 
     Args:
@@ -64,6 +63,7 @@ def trace_back(pushes: Array, worth: Array, batch: Batch) -> Array:
             strength through the `weeks` and the `months` of `GroupHistory`.
         worth: (S, K) what each rate counts for at each discharge.
         batch: The visits.
+        memory_days: How fast `weeks` and `months` fade.
 
     Returns:
         (S, T) shares: of the visit itself, then the one before it, and so on. They sum to 1, or to 0.
@@ -76,7 +76,7 @@ def trace_back(pushes: Array, worth: Array, batch: Batch) -> Array:
         days += jnp.roll(gap_days, lag - 1, axis=0)
         faded = (
             jnp.roll(push, lag, 0) * jnp.exp(-days / fade)
-            for push, fade in zip(later, _MEMORY_DAYS, strict=True)
+            for push, fade in zip(later, memory_days, strict=True)
         )
         return days, jnp.sum(worth * jnp.maximum(sum(faded), 0.0), axis=-1) * (lag <= batch.position)
 

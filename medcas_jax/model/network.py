@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from medcas_jax.model.gradients import Kernels
+from medcas_jax.model.graph import Edges
 from medcas_jax.model.point_process import Hazard
 
 
@@ -49,22 +51,32 @@ class Batch(NamedTuple):
     time_weight: Array
     graph_weight: Array
 
+    @property
+    def edges(self) -> Edges:
+        return Edges(self.code, self.code_visit)
+
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
-    """What the data fixes about a network.
+    """What the data and the device fix about a network.
 
     Attributes:
         codes: Codes that have an embedding.
         groups: Groups among the inputs.
         targets: Groups that are forecast; they are the first of the input groups.
         horizon_days: How far risks reach. `None` under the paper's protocol, which gives no risks.
+        kernels: Which form of the scans it runs.
     """
 
     codes: int
     groups: int
     targets: int
     horizon_days: float | None
+    kernels: Kernels = dataclasses.field(default_factory=Kernels)
+
+    @property
+    def gives_risks(self) -> bool:
+        return self.horizon_days is not None
 
 
 class BaseRates(NamedTuple):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from medcas_jax.model import quadrature
+from medcas_jax.numerics import quadrature
 
 FOREVER = 1e12
 """A time that stands for infinity, and keeps gradients finite."""
@@ -65,13 +65,6 @@ def negative_log_likelihood(hazard: Hazard, time: Array, cause: Array) -> Array:
 def survival(hazard: Hazard, time: Array) -> Array:
     """The chance that nothing has happened by a scalar time, which may be `FOREVER`."""
     return jnp.exp(-jnp.sum(_piece_integral(hazard.log_rate, hazard.slope, _spans(hazard, time))))
-
-
-def after(hazard: Hazard, time: Array) -> Hazard:
-    """The hazard given that nothing happened before `time`. The clock is unchanged."""
-    return Hazard(
-        jnp.maximum(hazard.knots, time), hazard.log_rate + hazard.slope * _spans(hazard, time), hazard.slope
-    )
 
 
 def cumulative_incidence(hazard: Hazard, times: Array) -> Array:

@@ -1,13 +1,9 @@
 """The GRU encoder and the cascade decoder (Eqs. 3 and 5), as scans over packed patients.
 
 Arrays are time-major: T steps by R rows. A row holds several patients end to end, and `position` is 0
-where one begins. Both scans take their inputs already projected, since that product needs no recurrence.
-Their backward passes are written out so that each weight's gradient is one product after the scan, not T
-small ones inside it, and so that attention is recomputed rather than stored.
-"""
+where one begins. Both scans take their inputs already projected, since that product needs no recurrence."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +37,7 @@ def gru_update(from_input: Array, from_state: Array, state: Array) -> Array:
 
 def previous(states: Array, position: Array) -> Array:
     """For each step, the (T, R, D) state of the visit before it; zero at a patient's first."""
-    return _carry_over(jnp.concatenate([jnp.zeros_like(states[:1]), states[:-1]]), position)
+    return carry_over(jnp.concatenate([jnp.zeros_like(states[:1]), states[:-1]]), position)
 
 
 def scan(step: Callable, start: Any, inputs: Any, reverse: bool = False) -> tuple[Any, Any]:
@@ -70,7 +66,6 @@ def scan(step: Callable, start: Any, inputs: Any, reverse: bool = False) -> tupl
     return final, outputs
 
 
-@jax.custom_vjp
 def encode(kernel: Array, from_input: Array, position: Array) -> Array:
     """Runs a GRU over each patient's visits (Eq. 3).
 
@@ -82,12 +77,14 @@ def encode(kernel: Array, from_input: Array, position: Array) -> Array:
     Returns:
         The (T, R, D) states h.
     """
-    return _encode_forward(kernel, from_input, position)[0]
+    return trace_encoder(kernel, from_input, position)[0]
 
 
-def _encode_forward(kernel: Array, from_input: Array, position: Array) -> tuple[Array, tuple]:
+def trace_encoder(kernel: Array, from_input: Array, position: Array) -> tuple[Array, tuple]:
+    """`encode`, and what a written-out gradient needs of it."""
+
     def step(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        state = _carry_over(state, inputs[1])
+        state = carry_over(state, inputs[1])
         from_state = state @ kernel
         state = gru_update(inputs[0], from_state, state)
         return state, (state, from_state)
@@ -97,26 +94,13 @@ def _encode_forward(kernel: Array, from_input: Array, position: Array) -> tuple[
     return states, (kernel, from_input, position, states, from_state)
 
 
-def _encode_backward(saved: tuple, d_states: Array) -> tuple:
-    kernel, from_input, position, states, from_state = saved
-    before, transposed = previous(states, position), kernel.T
-
-    def step(d_state: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
-        d_output, position, *gru_inputs = inputs
-        d_input, d_from_state, d_state = jax.vjp(gru_update, *gru_inputs)[1](d_state + d_output)
-        return _carry_over(d_state + d_from_state @ transposed, position), (d_input, d_from_state)
-
-    inputs = (d_states, position, from_input, from_state, before)
-    _, (d_input, d_from_state) = scan(step, jnp.zeros_like(states[0]), inputs, reverse=True)
-    return _outer(before, d_from_state), d_input, None
-
-
-encode.defvjp(_encode_forward, _encode_backward)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(5,))
 def decode(
-    weights: DecoderWeights, from_input: Array, keys: Array, values: Array, position: Array, single: bool
+    weights: DecoderWeights,
+    from_input: Array,
+    keys: Array,
+    values: Array,
+    position: Array,
+    single: bool = False,
 ) -> Array:
     """Runs the decoder, which attends at each step to the patient's visits so far (Eqs. 4 to 6).
 
@@ -132,55 +116,33 @@ def decode(
     Returns:
         The (T, R, D) states s.
     """
-    return _decode_forward(weights, from_input, keys, values, position, single)[0]
+    return trace_decoder(weights, from_input, keys, values, position, attention.Reach.of(position, single))[0]
 
 
-def _decode_forward(
-    weights: DecoderWeights, from_input: Array, keys: Array, values: Array, position: Array, single: bool
+def trace_decoder(
+    weights: DecoderWeights,
+    from_input: Array,
+    keys: Array,
+    values: Array,
+    position: Array,
+    reach: attention.Reach,
 ) -> tuple[Array, tuple]:
-    memory = attention.remember(keys, values, weights.score)
+    """`decode`, and what a written-out gradient needs of it."""
+    memory = attention.remember(keys, values, weights.score, reach)
     gates = from_input.shape[-1]
 
     def step(state: Array, inputs: tuple) -> tuple[Array, tuple]:
         from_input, window = inputs
-        state = _carry_over(state, window.position)
+        state = carry_over(state, window.position)
         from_state = state @ weights.state
-        read = attention.attend(memory, from_state[:, gates:], window, len(position), single)
+        read = attention.attend(memory, from_state[:, gates:], window, reach)
         from_input = from_input + read.context @ weights.context
         state = gru_update(from_input, from_state[:, :gates], state)
         return state, (state, from_input, from_state, read)
 
-    windows = attention.windows(position)
+    windows = attention.windows(position, reach)
     _, (states, *rest) = scan(step, jnp.zeros_like(values[0]), (from_input, windows))
     return states, (weights, memory, windows, states, *rest)
-
-
-def _decode_backward(single: bool, saved: tuple, d_states: Array) -> tuple:
-    weights, memory, windows, states, from_input, from_state, reads = saved
-    before, gates = previous(states, windows.position), from_input.shape[-1]
-    to_state, to_context = weights.state.T, weights.context.T
-
-    def step(carry: tuple, inputs: tuple) -> tuple[tuple, tuple[Array, Array]]:
-        d_state, d_memory = carry
-        d_output, window, from_input, from_state, state, read = inputs
-        _, pull = jax.vjp(gru_update, from_input, from_state[:, :gates], state)
-        d_input, d_gates, d_state = pull(d_state + d_output)
-        d_query, d_memory = attention.attend_backward(
-            memory, from_state[:, gates:], window, len(states), single, read, d_input @ to_context, d_memory
-        )
-        d_from_state = jnp.concatenate([d_gates, d_query], axis=-1)
-        d_state = _carry_over(d_state + d_from_state @ to_state, window.position)
-        return (d_state, d_memory), (d_input, d_from_state)
-
-    start = (jnp.zeros_like(states[0]), jax.tree.map(jnp.zeros_like, memory))
-    inputs = (d_states, windows, from_input, from_state, before, reads)
-    (_, d_memory), (d_input, d_from_state) = scan(step, start, inputs, reverse=True)
-    d_keys, d_values, d_score = attention.forget(d_memory, len(states))
-    d_weights = DecoderWeights(_outer(before, d_from_state), _outer(reads.context, d_input), d_score)
-    return d_weights, d_input, d_keys, d_values, None
-
-
-decode.defvjp(_decode_forward, _decode_backward)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -188,9 +150,6 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
-def _carry_over(state: Array, position: Array) -> Array:
+def carry_over(state: Array, position: Array) -> Array:
+    """The state, or zero where a patient begins."""
     return jnp.where(position[..., None] > 0, state, 0.0)
-
-
-def _outer(inputs: Array, d_outputs: Array) -> Array:
-    return inputs.reshape(-1, inputs.shape[-1]).T @ d_outputs.reshape(-1, d_outputs.shape[-1])

@@ -1,36 +1,69 @@
 """All that a run has to say about one patient."""
 
+import dataclasses
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from medcas_jax.errors import UserError
-from medcas_jax.methods import ReferenceMethod
-from medcas_jax.prediction import reading, removal
-from medcas_jax.prediction.outlook import has_cascade, largest, look_ahead, trace_parents
+from medcas_jax.evaluation.findings import method_label
+from medcas_jax.methods.registry import ReferenceMethod
+from medcas_jax.prediction import choice, removal
+from medcas_jax.prediction.cascade import largest, trace_parents
 from medcas_jax.prediction.table import REASON_BUDGET_STAYS, RISK_DAYS
 from medcas_jax.records.schema import Cohort
-from medcas_jax.report.patient import PatientStory
-from medcas_jax.report.run.findings import method_label
-from medcas_jax.runs import Run
+from medcas_jax.runs.run import Run
 
 _CODES_SHOWN = 6
 _CURVE_POINTS = 60
 _QUADRATIC_FROM_STAYS = 500  # In a longer history, attention takes most of a forecast's time.
 
 
-def patient_story(run: Run, records: reading.Records, patient: str, top: int = 10) -> PatientStory:
+@dataclasses.dataclass(frozen=True, eq=False)
+class PatientStory:
+    """What the page shows.
+
+    Attributes:
+        patient_id: Whose it is.
+        subtitle: The model, and the day from which it forecasts.
+        notices: What the reader must know first.
+        start: What the risks count from, such as `discharge`.
+        stays: Up to the one forecast from: `admit_time`, `discharge_time`, `visit_id`, `new_groups` (labels),
+            and from a model with a cascade `parent` (a row, or -1), `parent_weight` and the forecast's
+            `attention`.
+        curve: By `days`: the risks `readmitted` and perhaps `died`. Empty if there are none.
+        key_days: The days of the curve to show in large type. The first is the one that `codes` explain.
+        expected_days: The mean wait, or NaN.
+        groups: `label` and `chance`, likeliest first.
+        codes: `code`, `label` and `change`, the largest first.
+    """
+
+    patient_id: str
+    subtitle: str
+    notices: Sequence[str]
+    start: str
+    stays: pd.DataFrame
+    curve: pd.DataFrame
+    key_days: Sequence[float]
+    expected_days: float
+    groups: pd.DataFrame
+    codes: pd.DataFrame
+
+
+def patient_story(run: Run, records: choice.Records, patient: str, top: int = 10) -> PatientStory:
     """The forecast from a patient's last live discharge, or from `records.as_of` if at home then.
 
     Raises:
         UserError: If there is no such patient, or no such discharge.
     """
     cohort, horizon_days = records.cohort, run.rules.horizon_days
-    rows, elapsed_days, left_out = reading.choose(records, patient=patient)
+    rows, elapsed_days, left_out = choice.choose(records, patient=patient)
     notices = []
     if run.origin["simulated"] or cohort.simulated:
         notices.append("The model or the records are simulated, so this says nothing about a real patient.")
     if not len(rows):
-        rows, elapsed_days = reading.choose(records, all_visits=True, patient=patient).rows[-1:], None
+        rows, elapsed_days = choice.choose(records, all_visits=True, patient=patient).rows[-1:], None
         if not len(rows):
             raise UserError(
                 f"Patient {patient!r} has no live discharge within the model's rules to forecast from."
@@ -41,7 +74,7 @@ def patient_story(run: Run, records: reading.Records, patient: str, top: int = 1
     days_left = horizon_days - (0.0 if elapsed_days is None else float(elapsed_days[0]))
     key_days = [days for days in RISK_DAYS if days <= days_left] or [days_left]
     times_days = np.append(key_days, np.linspace(0, 1, _CURVE_POINTS) ** 2 * days_left).clip(0)
-    forecast = look_ahead(run, cohort, rows, times_days, elapsed_days).forecast
+    forecast = run.look_ahead(cohort, rows, times_days, elapsed_days).forecast
     curve, effects = pd.DataFrame(), removal.Effects.none(1, 0)
     if days_left <= 0:
         forecast = forecast._replace(readmitted=None, expected_days=None)
@@ -91,11 +124,11 @@ def _history(run: Run, cohort: Cohort, last: int) -> pd.DataFrame:
     stays = cohort.stays.iloc[rows].reset_index(drop=True)
     has = cohort.groups[rows].toarray()
     stays["new_groups"] = [list(cohort.group_labels[new]) for new in has & (has.cumsum(axis=0) == 1)]
-    if has_cascade(run):
+    if run.has_cascade:
         children, parents, weights = trace_parents(run, cohort, rows[:-1])
         arcs = pd.DataFrame({"parent": parents - rows[0], "parent_weight": weights}, children - rows[0])
         stays = stays.join(arcs[~arcs.index.duplicated(keep="last")])
         stays["parent"] = stays["parent"].fillna(-1).astype(int)
-        shares = look_ahead(run, cohort, rows[-1:], np.array(RISK_DAYS[:1]), attend=True).attention
+        shares = run.look_ahead(cohort, rows[-1:], np.array(RISK_DAYS[:1]), attend=True).attention
         stays["attention"] = np.asarray(shares)[0, : len(rows)][::-1]
     return stays

@@ -8,10 +8,12 @@ from scipy import sparse
 from tqdm import tqdm
 
 from medcas_jax.codes.groups import incidence, regroup
-from medcas_jax.prediction.outlook import SOON_DAYS, look_ahead
+from medcas_jax.numerics.ragged import ranges
 from medcas_jax.records.schema import Cohort
-from medcas_jax.runs import Run
+from medcas_jax.runs.run import Run
 
+SOON_DAYS = 30.0
+"""The risk that ranks a call list and that reasons explain is within so many days, or by the horizon."""
 SMALLEST_EFFECT = 5e-5
 _STAYS_AT_ONCE = 250_000
 
@@ -65,8 +67,8 @@ def code_effects(
         whose = owner[chunk]
         edited = _without(cohort, rows[whose], lengths[whose], code[chunk])
         elapsed = None if elapsed_days is None else elapsed_days[whose]
-        forecast = look_ahead(
-            run, edited, np.cumsum(lengths[whose]) - 1, np.array([SOON_DAYS]), elapsed
+        forecast = run.look_ahead(
+            edited, np.cumsum(lengths[whose]) - 1, np.array([SOON_DAYS]), elapsed
         ).forecast
         change[chunk] = risks[whose] - np.asarray(forecast.readmitted)[:, 0]
     order = np.lexsort((-np.abs(change).round(6), owner))
@@ -81,7 +83,7 @@ def code_effects(
 
 def _histories(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The `lengths` stays up to each of `rows`, end to end."""
-    return np.arange(lengths.sum()) + np.repeat(rows + 1 - np.cumsum(lengths), lengths)
+    return ranges(rows + 1 - lengths, lengths)
 
 
 def _without(cohort: Cohort, rows: np.ndarray, lengths: np.ndarray, removed: np.ndarray) -> Cohort:

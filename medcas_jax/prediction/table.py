@@ -8,12 +8,14 @@ import pandas as pd
 import pyarrow as pa
 
 from medcas_jax.errors import UserError
-from medcas_jax.methods import ReferenceMethod
+from medcas_jax.methods.registry import ReferenceMethod
 from medcas_jax.prediction import demand, removal
-from medcas_jax.prediction.outlook import SOON_DAYS, attended_visits, has_cascade, largest, look_ahead
-from medcas_jax.prediction.reading import Choice, Records
+from medcas_jax.prediction.cascade import attended_visits, largest
+from medcas_jax.prediction.choice import Choice, Records
+from medcas_jax.prediction.removal import SOON_DAYS
 from medcas_jax.records.schema import Cohort
-from medcas_jax.runs import Run
+from medcas_jax.runs.run import Run
+from medcas_jax.settings import Positive, checked
 
 RISK_DAYS = (SOON_DAYS, 90.0, 180.0, 365.0)
 VISITS_SHOWN, CODES_SHOWN = 2, 3
@@ -52,7 +54,12 @@ class _Answers(NamedTuple):
 
 
 def predict(
-    run: Run, records: Records, choice: Choice, top: int = 10, reasons: Reasons = "auto"
+    run: Run,
+    records: Records,
+    choice: Choice,
+    top: int = 10,
+    reasons: Reasons = "auto",
+    days: Sequence[float] | None = None,
 ) -> Prediction:
     """Forecasts from the chosen discharges.
 
@@ -62,16 +69,21 @@ def predict(
         choice: The discharges.
         top: How many groups to give for the next visit.
         reasons: How many of the riskiest forecasts get their codes: `auto` is as many as a few seconds allow.
+        days: Those of the risk columns, if not `RISK_DAYS`.
 
     Raises:
-        UserError: If `top` or `reasons` makes no sense.
+        UserError: If `top`, `reasons` or `days` makes no sense.
     """
     if top < 0 or not (reasons in ("auto", "all") or (isinstance(reasons, int) and reasons >= 0)):
         raise UserError("--top takes a count, and --reasons a count, all or auto.")
     cohort, rows, horizon_days = records.cohort, choice.rows, run.rules.horizon_days
     is_dated = choice.elapsed_days is not None
     days_left = np.full(len(rows), horizon_days) - (0 if choice.elapsed_days is None else choice.elapsed_days)
-    times_days = np.array([*RISK_DAYS, horizon_days, *(demand.WEEK_ENDS_DAYS if is_dated else ())])
+    asked = RISK_DAYS if days is None else checked("days", days, tuple[Positive, ...])
+    if days is not None and max(asked, default=0) > horizon_days:
+        raise UserError(f"--days goes past the model's horizon. Give {horizon_days:g} or less.")
+    listed = [*RISK_DAYS, horizon_days, *(one for one in asked if one not in RISK_DAYS)]
+    times_days = np.array([*listed, *(demand.WEEK_ENDS_DAYS if is_dated else ())])
     top = min(top, run.vocabulary.num_targets) if run.vocabulary.names_targets else 0
     answers = _answer(run, cohort, choice, times_days, top, days_left > 0)
     soon = answers.readmitted[:, 0]
@@ -86,7 +98,7 @@ def predict(
     columns: dict[str, Any] = {
         "patient_id": _texts(patient_ids, rows),
         "visit_id": _texts(visit_ids, rows),
-        **{f"p_{days:g}d": within(answers.readmitted[:, at], days) for at, days in enumerate(RISK_DAYS)},
+        **{f"p_{one:g}d": within(answers.readmitted[:, listed.index(one)], one) for one in asked},
         "p_death_365d": within(answers.died, RISK_DAYS[-1]),
         "expected_days": answers.expected_days.round(2),
     }
@@ -104,7 +116,7 @@ def predict(
             columns[f"reason_code_{at + 1}"] = _texts(names, found)
             columns[f"reason_label_{at + 1}"] = _texts(labels, found)
             columns[f"reason_effect_{at + 1}"] = effects.changes[:, at]
-    if is_dated or horizon_days not in RISK_DAYS:
+    if is_dated or (horizon_days not in asked and days is None):
         columns["p_by_horizon"] = answers.readmitted[:, len(RISK_DAYS)]
     if is_dated:
         columns["days_at_home"] = (horizon_days - days_left).round(2)
@@ -140,11 +152,11 @@ def _answer(
         visits=np.full((size, VISITS_SHOWN), -1),
         attention=np.full((size, VISITS_SHOWN), np.nan),
     )
-    for part in _parts(cohort.stays["position"].to_numpy()[choice.rows] * has_cascade(run), is_in_horizon):
+    for part in _parts(cohort.stays["position"].to_numpy()[choice.rows] * run.has_cascade, is_in_horizon):
         rows, has_risks = choice.rows[part], is_in_horizon[part[0]]
         elapsed_days = choice.elapsed_days[part] if has_risks and choice.elapsed_days is not None else None
         asked_days = times_days if has_risks else times_days[:1]
-        forecast, attention = look_ahead(run, cohort, rows, asked_days, elapsed_days, attend=True)
+        forecast, attention = run.look_ahead(cohort, rows, asked_days, elapsed_days, attend=True)
         if has_risks and forecast.readmitted is not None:
             answers.readmitted[part] = forecast.readmitted
         if has_risks and forecast.died is not None:

@@ -78,7 +78,9 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     table = selection.with_planned(table, coded, rules, ledger)
     if not options.predicting:
         selection.check_rules_apply(source.visits.name, table, coded, code_groups, rules)
-    with_outcomes = outcomes.with_paper_outcomes if rules.protocol == "paper" else outcomes.with_outcomes
+    with_outcomes = (
+        outcomes.with_outcomes if rules.traits.follows_discharges else outcomes.with_paper_outcomes
+    )
     table = with_outcomes(table, ~pl.col("is_passed_over"))
     table = selection.choose_rows(table, coded, code_groups, rules, ledger)
     emergencies = _emergencies(source, made.emergencies, table, options, ledger)
@@ -114,7 +116,7 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
 def _make_stays(
     source: Source, options: ReadOptions, rules: CohortRules, clock: Clock, ledger: Ledger
 ) -> _Stays:
-    is_paper, last_seen = rules.protocol == "paper", pl.max_horizontal(ADMIT, DISCHARGE)
+    is_paper, last_seen = not rules.traits.follows_discharges, pl.max_horizontal(ADMIT, DISCHARGE)
     read = visits.gather_visits(source, rules.covariates, options.date_order, ledger)
     read, periods = followup.with_periods(read.with_row_index("visit"), source, options.date_order)
     is_tracking = followup.tracks_last_contact(read)
@@ -218,7 +220,7 @@ def _state_assumptions(
     source: Source, table: pl.DataFrame, rules: CohortRules, clock: Clock, ledger: Ledger
 ) -> None:
     say = ledger.assumptions.append
-    if rules.protocol == "paper":
+    if not rules.traits.follows_discharges:
         say(
             "The paper's protocol: patients with two or more coded visits, nothing merged, and waits timed "
             "from admission to admission with no censoring. It cannot give a risk."

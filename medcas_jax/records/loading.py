@@ -7,7 +7,7 @@ import os
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from medcas_jax import runtime, settings
 from medcas_jax.codes.planned import read_cms_lists
@@ -22,6 +22,8 @@ from medcas_jax.tables import dates, headers
 from medcas_jax.tables.formats import Frame
 
 _log = logging.getLogger(__name__)
+
+Data: TypeAlias = str | Path | Frame | Cohort
 
 FOLDER_READERS: dict[str, Callable[[Path, ReadOptions, Sequence[str]], Source]] = {
     "mimic": mimic.read,
@@ -41,7 +43,7 @@ def load_cohort(
         data: A file, a glob, a folder, or a pandas or Polars DataFrame. With no `dataset` either, a
             simulated hospital.
         rules: How records become outcomes.
-        **options: Any field of `ReadOptions`, and any flag of the rules, such as `unplanned=True`.
+        **options: Any field of `ReadOptions`, any flag of the rules, such as `unplanned=True`, and `preset`.
 
     Raises:
         UserError: If the records cannot be read, or could be read in more than one way.
@@ -49,6 +51,7 @@ def load_cohort(
     runtime.refuse_after_fork()
     rule_fields = flag_fields(CohortRules)
     changes = {field.name: options.pop(flag) for flag, field in rule_fields.items() if flag in options}
+    changes |= {"protocol": options.pop("preset")} if "preset" in options else {}
     read = _checked_options(data, options)
     rules = _checked_rules(rules or CohortRules(), changes, read)
     end = read.followup_end
@@ -57,6 +60,21 @@ def load_cohort(
         last_moment(read.as_of, read.date_order),
     )
     return assemble(_read(read, rules.covariates), read, rules, clock)
+
+
+def as_cohort(data: Data | None, options: Mapping[str, Any]) -> Cohort:
+    """The cohort that is given, or that `load_cohort` makes of the data."""
+    if not isinstance(data, Cohort):
+        return load_cohort(data, **options)
+    if options:
+        raise UserError(f"{next(iter(options))} cannot change a Cohort. Give it to load_cohort.")
+    return data
+
+
+def protocol_of(data: Data | None, options: Mapping[str, Any]) -> str:
+    """The protocol that `as_cohort` will follow, told without reading anything."""
+    rules = data.rules if isinstance(data, Cohort) else options.get("rules") or CohortRules()
+    return options.get("preset") or rules.protocol
 
 
 def last_moment(as_of: Date | None, date_order: str | None) -> datetime.datetime:
@@ -91,7 +109,10 @@ def _checked_rules(rules: CohortRules, changes: Mapping[str, Any], read: ReadOpt
     changes = {name: value.split(",") if name in lists else value for name, value in changes.items()}
     rules = settings.validated(dataclasses.replace(rules, **changes))
     if rules.measure:
-        if rules.horizon_days not in (CohortRules.horizon_days, _MEASURE_DAYS) or rules.protocol == "paper":
+        if (
+            rules.horizon_days not in (CohortRules.horizon_days, _MEASURE_DAYS)
+            or not rules.traits.follows_discharges
+        ):
             raise UserError("--measure=cms is 30 days from discharge. Drop --horizon_days and --preset.")
         if not (read.cms_tables or rules.cms_lists):
             raise UserError("--measure=cms needs CMS's tables. Give their folder as --cms_tables.")

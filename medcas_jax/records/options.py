@@ -5,9 +5,12 @@ A field with `help` is also a flag of the same name. Nothing heavy is imported, 
 
 import dataclasses
 import datetime
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
+
+from medcas_jax.records.protocols import PROTOCOLS, Protocol
 
 Date = str | datetime.date
 LAST_VISIT = "last_visit"
@@ -115,6 +118,15 @@ class CohortRules:
         "With --cms_tables: 30 days, unplanned, and the exclusions of CMS's hospital-wide measure."
     )
     cms_lists: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def traits(self) -> Protocol:
+        return PROTOCOLS[self.protocol]
+
+    @property
+    def longest_wait_days(self) -> float:
+        """The longest wait that counts as a readmission. The paper's protocol has no limit."""
+        return self.horizon_days if self.traits.follows_discharges else math.inf
 
 
 def flag_fields(options: type) -> dict[str, dataclasses.Field]:

@@ -93,7 +93,7 @@ def choose_rows(
 ) -> pl.DataFrame:
     """Adds `is_row`, for the stays to forecast from. The others stay as history and as readmissions."""
     reasons: dict[str, pl.Expr | np.ndarray] = {}
-    if rules.protocol != "paper":
+    if rules.traits.follows_discharges:
         reasons["Ends in death"] = pl.col("ends_in_death")
         reasons["Has no discharge"] = pl.col("discharge_time").is_null()
         reasons["Ends outside every observation period"] = ~pl.col("is_enrolled")
@@ -119,7 +119,7 @@ def choose_rows(
         applies = (mask if isinstance(mask, pl.Expr) else pl.lit(pl.Series(mask))).fill_null(False)
         ledger.note("dropped", f"{reason} (kept as history)", stays, is_row & applies)
         stays = stays.with_columns(is_row & ~applies)
-    name = "Visits forecast from" if rules.protocol == "paper" else "Live discharges"
+    name = "Live discharges" if rules.traits.follows_discharges else "Visits forecast from"
     ledger.total("kept", name, stays.select("patient", "is_row").filter(is_row))
     return stays
 

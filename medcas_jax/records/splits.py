@@ -15,7 +15,6 @@ from medcas_jax.tables import dates
 
 _FEWEST_TO_SPLIT = 10
 _TEST_SHARE = 0.15
-_VALIDATION_SHARES = {"default": 0.10, "paper": 0.05}
 
 
 class Split(enum.IntEnum):
@@ -51,7 +50,7 @@ def split_patients(cohort: Cohort, seed: int = 0, split_date: Date | None = None
     has_row = np.bincount(patient, is_row) > 0
     is_back = np.bincount(patient, is_row & (stays["outcome"].to_numpy() == Outcome.READMITTED)) > 0
     split = np.full(len(has_row), Split.TRAIN, np.int8)
-    shares = {Split.TEST: _TEST_SHARE, Split.VALIDATION: _VALIDATION_SHARES[cohort.rules.protocol]}
+    shares = {Split.TEST: _TEST_SHARE, Split.VALIDATION: cohort.rules.traits.validation_share}
     if has_row.sum() < _FEWEST_TO_SPLIT:
         raise UserError(
             f"Too few patients: {has_row.sum()} in {cohort.source} have a discharge to learn from, and at "
@@ -119,7 +118,7 @@ def _hide_from(cohort: Cohort, cut: np.datetime64) -> Cohort:
     is_kept = ~(is_early & (stays["admit_time"] >= cut).to_numpy())
     stays, is_early = stays[is_kept].reset_index(drop=True), is_early[is_kept]
     is_open = is_early & ~(stays["discharge_time"] < cut).to_numpy()
-    is_paper = cohort.rules.protocol == "paper"
+    is_paper = not cohort.rules.traits.follows_discharges
     room = ((cut - stays["admit_time" if is_paper else "discharge_time"]) / pd.Timedelta(days=1)).to_numpy()
     is_cut = is_early & (is_open | (stays["days"].to_numpy() >= room))
     was_row = int(cohort.stays["is_row"].sum())

@@ -16,10 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from numpy.typing import ArrayLike
 
-from medcas_jax.metrics.bootstrap import Interval
+from medcas_jax.evaluation.bootstrap import Interval
+from medcas_jax.privacy import pooled_cuts
 from medcas_jax.report.canvas import GREY, Canvas
 from medcas_jax.report.page import Drawing
-from medcas_jax.report.small_counts import pooled_cuts
 
 # From the palettes of Okabe and Ito and of Tol, for readers with any common colour blindness.
 COLOURS = ("#0072b2", "#009e73", "#882255", "#000000", "#56b4e9", "#cc79a7", "#8a8a2e")

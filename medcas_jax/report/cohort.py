@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from medcas_jax import files
 from medcas_jax.records.schema import Cohort
 from medcas_jax.report.cohort_checks import codes_section, months_section
 from medcas_jax.report.cohort_flow import flow_section, shows_total
 from medcas_jax.report.cohort_table_one import table_one
-from medcas_jax.report.page import Section, Table, format_cell, write_page
+from medcas_jax.report.page import PageTable, Section, format_cell, write_page
+from medcas_jax.storage import files
 
 SIMULATED = "These patients are simulated. The figures say nothing about any real hospital."
 
@@ -30,6 +30,6 @@ def write_cohort_report(folder: Path, whole: Cohort, cohort: Cohort, split: np.n
     sections = [flow, described, months_section(checked, stays), codes_section(checked, stays)]
     notices = [SIMULATED] * cohort.simulated
     write_page(folder / "report.html", "Cohort", sections, subtitle=f"From {cohort.source}", notices=notices)
-    (table,) = (block for block in described.blocks if isinstance(block, Table))
+    (table,) = (block for block in described.blocks if isinstance(block, PageTable))
     cells = [[*map(format_cell, row), *[""] * (len(table.columns) - len(row))] for row in table.rows]
     files.write_csv(folder / "table1.csv", pd.DataFrame(cells, columns=list(table.columns)))

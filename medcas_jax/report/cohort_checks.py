@@ -9,20 +9,20 @@ from scipy import sparse
 
 from medcas_jax.codes.groups import regroup
 from medcas_jax.codes.maps import ICD_SYSTEMS
-from medcas_jax.records import listing
-from medcas_jax.records.schema import Cohort
-from medcas_jax.report import charts
-from medcas_jax.report.canvas import is_narrow
-from medcas_jax.report.page import Block, Chart, Drawing, Paragraph, Section, Table
-from medcas_jax.report.small_counts import (
+from medcas_jax.privacy import (
+    FEWEST_PATIENTS,
     HIDDEN,
     HIDDEN_NOTE,
     OTHERS,
-    SMALLEST_SHOWN,
     count_patients,
     format_share,
     hidden_cells,
 )
+from medcas_jax.records import listing
+from medcas_jax.records.schema import Cohort
+from medcas_jax.report import charts
+from medcas_jax.report.canvas import is_narrow
+from medcas_jax.report.page import Block, Chart, Drawing, PageTable, Paragraph, Section
 
 _MOST_CODES = 20
 _MOST_MONTHS_NAMED = 12
@@ -49,13 +49,13 @@ def months_section(cohort: Cohort, stays: np.ndarray) -> Section:
     for what, values in (("admissions", counts), ("codes a stay", codes)):
         usual = np.median(values[is_shown])
         low = months[values < usual / 2]
-        if len(low) and (what != "admissions" or usual >= 2 * SMALLEST_SHOWN):
+        if len(low) and (what != "admissions" or usual >= 2 * FEWEST_PATIENTS):
             text = f"Months with under half of the usual {what}: {_spans(low)}. Check the extract there."
             blocks.append(Paragraph(text, notice=True))
     caption = f"{_counted(cohort, stays)} by month of admission."
     if hidden.any():
         caption += (
-            f" Months with under {SMALLEST_SHOWN}, and any that would give those away, are grey and level."
+            f" Months with under {FEWEST_PATIENTS}, and any that would give those away, are grey and level."
         )
     heights = np.where(hidden, counts[hidden].sum() / max(hidden.sum(), 1), counts)
     blocks.append(Chart(_by_month(months, heights, hidden, "Stays"), caption))
@@ -90,8 +90,8 @@ def codes_section(cohort: Cohort, stays: np.ndarray) -> Section:
         for name, share in shares.items()
     ]
     columns = ["System", "Distinct codes", "Groups", f"{_counted(cohort, stays)} with one"]
-    note = f"Systems that under {SMALLEST_SHOWN} patients have are pooled. " * (OTHERS in shares)
-    table = Table(columns, rows, note=note + HIDDEN_NOTE * (HIDDEN in shares.values()))
+    note = f"Systems that under {FEWEST_PATIENTS} patients have are pooled. " * (OTHERS in shares)
+    table = PageTable(columns, rows, note=note + HIDDEN_NOTE * (HIDDEN in shares.values()))
     hidden_systems = {name for name, share in shares.items() if share == HIDDEN}
     return Section("Codes", [table, _unmapped(cohort, codes, patient, hidden_systems)])
 
@@ -106,7 +106,7 @@ def _unmapped(
     shown = unlisted.assign(stays=theirs.sum(axis=0))[_is_shared(theirs, patient)].head(_MOST_CODES)
     text = (
         f"Codes that CCS does not list: {len(unlisted):,}. unmapped_codes.csv has them all. Those that under "
-        f"{SMALLEST_SHOWN} patients have are not named here."
+        f"{FEWEST_PATIENTS} patients have are not named here."
     )
     if shown.empty:
         return Paragraph(text)
@@ -119,13 +119,13 @@ def _unmapped(
         )
         for code, group, label, count in shown.itertuples(index=False)
     ]
-    return Table(["Code", "Group taken", "Label", "Stays"], rows, "Unmapped codes", text, text_columns=3)
+    return PageTable(["Code", "Group taken", "Label", "Stays"], rows, "Unmapped codes", text, text_columns=3)
 
 
 def _is_shared(has: sparse.csr_array, patient: np.ndarray) -> np.ndarray:
     """For each column of stays by anything, whether enough patients have it for it to be named."""
     stay, column = has.nonzero()
-    return count_patients(column, patient[stay], has.shape[1]) >= SMALLEST_SHOWN
+    return count_patients(column, patient[stay], has.shape[1]) >= FEWEST_PATIENTS
 
 
 def _counted(cohort: Cohort, stays: np.ndarray) -> str:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from medcas_jax.privacy import FEWEST_PATIENTS, HIDDEN, format_count, hidden_cells, is_small
 from medcas_jax.records.schema import FlowStep
-from medcas_jax.report.page import Block, Bullets, Cell, Heading, Section, Table
-from medcas_jax.report.small_counts import HIDDEN, SMALLEST_SHOWN, format_count, hidden_cells, is_small
+from medcas_jax.report.page import Block, Bullets, Cell, Heading, PageTable, Section
 
 _NOTE = (
-    f"No count under {SMALLEST_SHOWN} is shown. Such a step is counted together with others, and a total "
+    f"No count under {FEWEST_PATIENTS} is shown. Such a step is counted together with others, and a total "
     "that would give it away is left out or given as a range. flow.csv, beside this page, has every exact "
     "count, so it is not for sharing."
 )
@@ -34,7 +34,7 @@ def flow_section(flow: Sequence[FlowStep], assumptions: Sequence[str]) -> Sectio
     columns = ["Step", "Visits", *["Patients"] * any(row.patients for row in rows)]
     totals = [place for place, row in enumerate(rows) if row.is_total]
     blocks: list[Block] = [
-        Table(columns, [row[: len(columns)] for row in rows], note=_NOTE, strong_rows=totals)
+        PageTable(columns, [row[: len(columns)] for row in rows], note=_NOTE, strong_rows=totals)
     ]
     others: list[Sequence[Cell]] = [
         (step.reason, step.effect.capitalize(), f"{_other_count(step)} {step.unit}")
@@ -42,7 +42,7 @@ def flow_section(flow: Sequence[FlowStep], assumptions: Sequence[str]) -> Sectio
         if not _adds_up(step)
     ]
     if others:
-        blocks.append(Table(["Rule", "Effect", "Count"], others, "Other changes", text_columns=2))
+        blocks.append(PageTable(["Rule", "Effect", "Count"], others, "Other changes", text_columns=2))
     exact = pd.DataFrame(flow, columns=list(FlowStep._fields)).astype({"patients": "Int64"})
     return Section(
         "Cohort flow", [*blocks, Heading("Assumptions"), Bullets(assumptions)], {"flow.csv": exact}
@@ -98,7 +98,7 @@ def _total_texts(counts: Sequence[int | None]) -> list[str]:
         if count is None:
             texts.append("")
         elif below and is_small(count - below):
-            texts.append(f"{below + 1:,} to {below + SMALLEST_SHOWN - 1:,}")
+            texts.append(f"{below + 1:,} to {below + FEWEST_PATIENTS - 1:,}")
         else:
             texts.append(format_count(count))
             below = 0 if is_small(count) else count

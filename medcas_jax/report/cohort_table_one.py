@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from medcas_jax import privacy
 from medcas_jax.inputs.cells import numbers_if_any
+from medcas_jax.privacy import FEWEST_PATIENTS, HIDDEN, HIDDEN_NOTE, OTHERS
 from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.records.splits import Split
-from medcas_jax.report import small_counts
-from medcas_jax.report.page import Cell, Table
-from medcas_jax.report.small_counts import HIDDEN, HIDDEN_NOTE, OTHERS, SMALLEST_SHOWN
+from medcas_jax.report.page import Cell, PageTable
 
 _MOST_LEVELS = 8
 _MOST_GROUPS = 10
@@ -24,7 +24,7 @@ _NUMBERS = {
 _LEVELS = {"sex": "Sex", "race": "Race", "insurance": "Insurance", "admission_type": "Admission type"}
 
 
-def table_one(cohort: Cohort, split: np.ndarray | None) -> Table:
+def table_one(cohort: Cohort, split: np.ndarray | None) -> PageTable:
     is_row = cohort.stays["is_row"].to_numpy()
     patient = cohort.stays["patient"].to_numpy()[is_row]
     parts = {} if split is None else _shown_parts(split, patient)
@@ -52,20 +52,20 @@ def table_one(cohort: Cohort, split: np.ndarray | None) -> Table:
     for group in np.argsort(-counts, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(counts))]:
         has_group = np.zeros(len(patient), int)
         has_group[groups.indices[groups.indptr[group] : groups.indptr[group + 1]]] = 1
-        if len(np.unique(patient[has_group > 0])) >= SMALLEST_SHOWN:
+        if len(np.unique(patient[has_group > 0])) >= FEWEST_PATIENTS:
             commonest.append([str(cohort.group_labels[group]), *lines.cells(has_group, 2)[1]])
     lines.rows += [["Commonest groups"], *commonest] if commonest else []
     note = f"Figures are of discharges, so a patient may count more than once. {HIDDEN_NOTE}"
     if split is not None and len(parts) < len(Split):
-        note += f" A part of the split with under {SMALLEST_SHOWN} patients has no column of its own."
-    return Table(["Characteristic", "All", *parts], lines.rows, note=note, strong_rows=[0])
+        note += f" A part of the split with under {FEWEST_PATIENTS} patients has no column of its own."
+    return PageTable(["Characteristic", "All", *parts], lines.rows, note=note, strong_rows=[0])
 
 
 def _shown_parts(split: np.ndarray, patient: np.ndarray) -> dict[str, np.ndarray]:
     """The discharges of each column after the first. Parts are joined until none has few patients."""
     apart = {part.name.capitalize(): split[patient] == part for part in Split}
     for parts in (apart, {"Train and validation": ~apart["Test"], "Test": apart["Test"]}):
-        if not small_counts.is_small(*(len(np.unique(patient[mask])) for mask in parts.values())):
+        if not privacy.is_small(*(len(np.unique(patient[mask])) for mask in parts.values())):
             return parts
     return {}
 
@@ -73,7 +73,7 @@ def _shown_parts(split: np.ndarray, patient: np.ndarray) -> dict[str, np.ndarray
 def _add_outcomes(lines: "_Lines", cohort: Cohort, is_row: np.ndarray) -> None:
     outcome, days = (cohort.stays[name].to_numpy()[is_row] for name in ("outcome", "days"))
     horizon, is_back = cohort.rules.horizon_days, outcome == Outcome.READMITTED
-    if cohort.rules.protocol == "paper":
+    if not cohort.rules.traits.follows_discharges:
         lines.shares("Next visit", ["Has one", "The patient's last"], (~is_back).astype(int))
         return
     early = min(30.0, horizon)
@@ -97,7 +97,7 @@ class _Lines:
 
     def totals(self, label: str, counted: np.ndarray) -> None:
         counts = [counted.sum(), *(counted[part].sum() for part in self.parts)]
-        self.rows.append([label, *map(small_counts.format_count, counts)])
+        self.rows.append([label, *map(privacy.format_count, counts)])
 
     def median(self, label: str, values: np.ndarray) -> None:
         known = ~np.isnan(values)
@@ -105,7 +105,7 @@ class _Lines:
             return
         cells = []
         for mask in [known, *(known & part for part in self.parts)]:
-            if np.count_nonzero(np.diff(self.patient[mask], prepend=-1)) < SMALLEST_SHOWN:
+            if np.count_nonzero(np.diff(self.patient[mask], prepend=-1)) < FEWEST_PATIENTS:
                 cells.append(HIDDEN)
                 continue
             low, middle, high = (
@@ -119,10 +119,10 @@ class _Lines:
         """A level of few patients is not even named."""
         if values.isna().all():
             return
-        names = small_counts.common_values(values, self.patient, _MOST_LEVELS)
+        names = privacy.common_values(values, self.patient, _MOST_LEVELS)
         level = pd.Index(names).get_indexer(pd.Index(values))
         level = np.where(level >= 0, level, len(names) + values.isna().to_numpy())
-        if not (whole_or_not_at_all and small_counts.is_small(*np.bincount(level))):
+        if not (whole_or_not_at_all and privacy.is_small(*np.bincount(level))):
             self.shares(label, [*names, OTHERS, "Unknown"], level)
 
     def shares(self, label: str, names: Sequence[str], level: np.ndarray) -> None:
@@ -133,12 +133,12 @@ class _Lines:
     def cells(self, level: np.ndarray, size: int) -> list[list[str]]:
         """For each level, its count among all discharges and in each part."""
         overall = np.bincount(level, minlength=size)
-        columns = [small_counts.format_parts(overall)]
+        columns = [privacy.format_parts(overall)]
         if self.parts:
             counts = np.column_stack([np.bincount(level[part], minlength=size) for part in self.parts])
-            hidden = small_counts.hidden_cells(counts) | small_counts.hidden_cells(overall)[:, None]
+            hidden = privacy.hidden_cells(counts) | privacy.hidden_cells(overall)[:, None]
             columns += [
-                small_counts.format_parts(column, hidden=hide)
+                privacy.format_parts(column, hidden=hide)
                 for column, hide in zip(counts.T, hidden.T, strict=True)
             ]
         return [list(row) for row in zip(*columns, strict=True)]

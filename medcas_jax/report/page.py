@@ -10,8 +10,8 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from medcas_jax import files
-from medcas_jax.metrics.bootstrap import NOT_AVAILABLE, Interval
+from medcas_jax.evaluation.bootstrap import NOT_AVAILABLE, Interval
+from medcas_jax.storage import files
 
 Cell = str | int | float | Interval | None
 
@@ -54,7 +54,7 @@ class KeyFigures:
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class PageTable:
     """A table. Counts are shown as given: pass them through `small_counts` first.
 
     Attributes:
@@ -123,7 +123,7 @@ class Chart:
     name: str = ""
 
 
-Block = Paragraph | Bullets | Heading | KeyFigures | Table | Chart
+Block = Paragraph | Bullets | Heading | KeyFigures | PageTable | Chart
 
 
 @dataclasses.dataclass(frozen=True)

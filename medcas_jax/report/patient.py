@@ -1,6 +1,5 @@
 """One patient's page: the timeline with its cascade, the risk curve, likely diagnoses and reasons."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pandas as pd
 from matplotlib import dates as plot_dates
 from matplotlib.axes import Axes
 
+from medcas_jax.prediction.patient import PatientStory
 from medcas_jax.report import charts
 from medcas_jax.report.canvas import is_narrow
 from medcas_jax.report.page import (
@@ -17,9 +17,9 @@ from medcas_jax.report.page import (
     Drawing,
     KeyFigure,
     KeyFigures,
+    PageTable,
     Paragraph,
     Section,
-    Table,
     write_page,
 )
 
@@ -28,37 +28,6 @@ _MOST_BARS = 20
 _MOST_ROWS = 200
 _MOST_GROUPS = 4
 _EVEN_BELOW = 1.5
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class PatientStory:
-    """What the page shows.
-
-    Attributes:
-        patient_id: Whose it is.
-        subtitle: The model, and the day from which it forecasts.
-        notices: What the reader must know first.
-        start: What the risks count from, such as `discharge`.
-        stays: Up to the one forecast from: `admit_time`, `discharge_time`, `visit_id`, `new_groups` (labels),
-            and from a model with a cascade `parent` (a row, or -1), `parent_weight` and the forecast's
-            `attention`.
-        curve: By `days`: the risks `readmitted` and perhaps `died`. Empty if there are none.
-        key_days: The days of the curve to show in large type. The first is the one that `codes` explain.
-        expected_days: The mean wait, or NaN.
-        groups: `label` and `chance`, likeliest first.
-        codes: `code`, `label` and `change`, the largest first.
-    """
-
-    patient_id: str
-    subtitle: str
-    notices: Sequence[str]
-    start: str
-    stays: pd.DataFrame
-    curve: pd.DataFrame
-    key_days: Sequence[float]
-    expected_days: float
-    groups: pd.DataFrame
-    codes: pd.DataFrame
 
 
 def write_patient_page(path: Path, story: PatientStory) -> None:
@@ -162,7 +131,7 @@ def _listed(labels: Sequence[str]) -> str:
     return " · ".join([*labels[:_MOST_GROUPS], *more])
 
 
-def _stay_table(stays: pd.DataFrame) -> Table:
+def _stay_table(stays: pd.DataFrame) -> PageTable:
     def day(times: pd.Series) -> pd.Series:
         return times.dt.strftime("%Y\u2011%m\u2011%d").fillna("")  # Hyphens at which no line breaks.
 
@@ -177,4 +146,4 @@ def _stay_table(stays: pd.DataFrame) -> Table:
         columns["Weight"] = stays["attention"].map("{:.0%}".format)
     rows = list(zip(*columns.values(), strict=True))[::-1][:_MOST_ROWS]
     note = f"The latest {_MOST_ROWS} of {len(stays):,} stays." if len(stays) > _MOST_ROWS else ""
-    return Table(list(columns), rows, note=note, text_columns=5, strong_rows=[0])
+    return PageTable(list(columns), rows, note=note, text_columns=5, strong_rows=[0])

@@ -23,7 +23,7 @@ NEW_ILLNESS = -1
 _RECORDED_AGAIN = 0.75
 
 
-class State(NamedTuple):
+class PatientState(NamedTuple):
     """What the record shows of N patients at a discharge, over R reasons and C chronic conditions.
 
     Attributes:
@@ -88,10 +88,10 @@ class Round(NamedTuple):
 
     visits: pd.DataFrame
     groups: np.ndarray
-    state: State
+    state: PatientState
 
 
-def clocks_after(state: State) -> Clocks:
+def clocks_after(state: PatientState) -> Clocks:
     """Returns every clock that runs after these discharges."""
     rows, names = np.arange(len(state.patient)), list(REASONS)
     parts: list[tuple[np.ndarray | float, ...]] = [
@@ -152,7 +152,7 @@ def rounds(people: pd.DataFrame, rng: np.random.Generator) -> Iterator[Round]:
         fragility = (length_days / 4) ** 0.45 * np.where(elective, 0.6, 1.0)
         home = np.flatnonzero(~dies & (day < 0))
         now = (people.index.to_numpy()[who], day, age, male[who], chronic[who], risk, fragility, mortality)
-        state = State(*(values[home] for values in (*now, last_day[who], last_number[who])))
+        state = PatientState(*(values[home] for values in (*now, last_day[who], last_number[who])))
 
         next_day, next_reason, next_parent = _race(state, rng)
         death_day = np.where(dies, day, np.nan)
@@ -167,7 +167,7 @@ def rounds(people: pd.DataFrame, rng: np.random.Generator) -> Iterator[Round]:
         number += 1
 
 
-def _race(state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _race(state: PatientState, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the day (infinite for never), reason and parent of the clock that rings first."""
     clocks = clocks_after(state)
     left = clocks.remaining(0.0) - rng.standard_exponential(len(clocks.row))

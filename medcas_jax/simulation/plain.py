@@ -83,5 +83,6 @@ def plain_rows(
 
 def _times(days: np.ndarray) -> np.ndarray:
     """Turns days into times to the minute. What happens after `END` is not on record."""
-    minutes = np.where(days < 0, np.floor(days * 1440), np.nan).astype("timedelta64[m]")
-    return END.to_numpy().astype("datetime64[s]") + minutes
+    whole = np.where(days < 0, np.floor(days * 1440), np.nan)
+    whole += whole % 1440 == 0  # Midnight would be read as a date without a time.
+    return END.to_numpy().astype("datetime64[s]") + whole.astype("timedelta64[m]")

@@ -12,8 +12,9 @@ from typing import TypeAlias
 import polars as pl
 import pyarrow as pa
 
-from medcas_jax import files, runtime
+from medcas_jax import runtime
 from medcas_jax.errors import UserError
+from medcas_jax.storage import files
 from medcas_jax.tables import formats, headers, limits
 from medcas_jax.tables.formats import Batches, Frame, Sheet
 from medcas_jax.tables.table import ROW, Part, Table, as_text, matches
@@ -288,7 +289,7 @@ def _cleaned(cells: pl.Series, name: str, is_saved: bool) -> pl.Series:
     text = as_text(cells).str.strip_chars()
     text = text.set(text.is_in(_EMPTY) | (text.str.strip_chars("-") == ""), None)
     if is_saved and text.str.starts_with("'").any():
-        text = text.str.replace(f"^'({files.FORMULA[1:]})", "$1")
+        text = files.unescape_formulas(text)
     if name.endswith("_id") and text.str.ends_with(".0").all():  # As pandas saves whole numbers with a gap.
         text = text.str.replace(r"^(-?\d{1,15})\.0$", "$1")
     return text

@@ -104,6 +104,11 @@ def require_agreement(job: Any) -> None:
             raise UserError("The processes were given different data or settings. Give each the same flags.")
 
 
+def is_first_process() -> bool:
+    """Whether this is the one process that writes results."""
+    return jax.process_index() == 0
+
+
 def in_any_process(flag: bool) -> bool:
     """Whether any process says so. All must ask together."""
     return flag if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.int32(flag)).any())

@@ -16,8 +16,9 @@ import numpy as np
 from tqdm import tqdm
 
 from medcas_jax.errors import UserError
-from medcas_jax.metrics import epochs
-from medcas_jax.training import checkpoint, devices
+from medcas_jax.evaluation import epochs
+from medcas_jax.storage import checkpoint
+from medcas_jax.training import devices
 from medcas_jax.training.step import State
 
 _log = logging.getLogger(__name__)

@@ -36,10 +36,9 @@ class Schedule(NamedTuple):
     seed: Any
 
 
-def initial_state(params: Any) -> State:
-    return State(
-        params, optax.scale_by_adam().init(params), jnp.zeros((), jnp.int32), jnp.zeros(len(Losses()))
-    )
+def initial_state(params: Any, annealed: bool) -> State:
+    moments = _optimiser(annealed, 0.0, 0.0).init(params)
+    return State(params, moments, jnp.zeros((), jnp.int32), jnp.zeros(len(Losses())))
 
 
 def gradients(
@@ -72,21 +71,22 @@ def train_step(
     """
     seed = schedule.seed + state.step.astype(jnp.uint32)
     parts, grads = gradients(loss, state.params, batch, constants, seed)
-    matrices = jax.tree.map_with_path(_is_decayed, state.params)
-    decay = optax.add_decayed_weights(schedule.weight_decay, matrices)
-
-    def decayed(updates: Any) -> Any:
-        return decay.update(updates, decay.init(state.params), state.params)[0]
-
     rate = schedule.learning_rate
-    updates, moments = optax.scale_by_adam().update(grads if annealed else decayed(grads), state.moments)
     if annealed:
         progress = (state.step + 1) / schedule.total_steps
         rate *= jnp.minimum(progress / _WARM_UP, 1.0) * optax.cosine_decay_schedule(1.0, 1, _FLOOR)(progress)
-        updates = decayed(updates)
-    params = optax.apply_updates(state.params, optax.tree.scale(-rate, updates))
-    return State(params, moments, state.step + 1, state.loss + parts)
+    updates, moments = _optimiser(annealed, rate, schedule.weight_decay).update(
+        grads, state.moments, state.params
+    )
+    return State(optax.apply_updates(state.params, updates), moments, state.step + 1, state.loss + parts)
 
 
-def _is_decayed(path: tuple, weights: Array) -> bool:
-    return weights.ndim > 1 and not path[-1].key.endswith("bias")
+def _optimiser(annealed: bool, rate: Any, decay: Any) -> optax.GradientTransformation:
+    def matrices(params: Any) -> Any:
+        return jax.tree.map_with_path(
+            lambda path, array: array.ndim > 1 and not path[-1].key.endswith("bias"), params
+        )
+
+    if annealed:
+        return optax.adamw(rate, weight_decay=decay, mask=matrices)
+    return optax.chain(optax.add_decayed_weights(decay, matrices), optax.adam(rate))

@@ -1,18 +1,13 @@
-"""The flags that say which notes a command reads, and the seed that splits them."""
+"""The flags that say which notes a command reads, and how and where models are tuned."""
 
-import dataclasses
-import logging
-from typing import TYPE_CHECKING
+from typing import Any
 
 from absl import flags
 
-from medcas_jax.commands import data_flags
-from medcas_jax.errors import UserError
+from medcas_jax.commands import cli, data_flags
+from notes_baseline.settings import DEMO_FOLDS, SearchSettings
 
-if TYPE_CHECKING:
-    from notes_baseline.dataset import NoteRules, NotesDataset
-
-logger = logging.getLogger(__name__)
+SEARCH_FLAGS = ("preset", "folds", "topics", "min_df", "jobs", "dask")
 
 
 def define_notes_flags(values: flags.FlagValues, *, seed: bool = True) -> None:
@@ -31,29 +26,34 @@ def define_notes_flags(values: flags.FlagValues, *, seed: bool = True) -> None:
         flags.DEFINE_integer("seed", 0, "Of the split and of every fit.", 0, 2**31 - 10, flag_values=values)
 
 
-def dataset_from_flags(
-    values: flags.FlagValues, saved: "NoteRules | None" = None, *, predicting: bool = False
-) -> "NotesDataset":
-    """Loads the notes that the flags name.
+def define_search_flags(values: flags.FlagValues) -> None:
+    usual = SearchSettings()
+    flags.DEFINE_enum(
+        "preset",
+        None,
+        ["paper"],
+        "The paper's stop list. In eval_notes also its 100 repeats, topic sweep and intervals.",
+        flag_values=values,
+    )
+    numbers = {
+        "folds": (
+            None,
+            f"Cross-validation folds. Default: {usual.folds}, or {DEMO_FOLDS} with no data flags.",
+            2,
+            100,
+        ),
+        "topics": (None, f"How many LDA topics. Default: {usual.topics}.", 2, 500),
+        "min_df": (usual.min_df, "The fewest training notes that a word must be in.", 1, None),
+        "jobs": (None, "How many processes. Default: one a core.", 1, None),
+    }
+    for name, (default, text, least, most) in numbers.items():
+        flags.DEFINE_integer(name, default, text, least, most, flag_values=values)
+    flags.DEFINE_string(
+        "dask", None, "Fit on the Dask cluster at this address, such as tcp://HOST:8786.", flag_values=values
+    )
 
-    Args:
-        values: The parsed flags.
-        saved: A saved model's rules. Another site's `--service` or `--index_diagnoses` may replace its own.
-        predicting: Whether the notes are only to be scored.
-    """
-    from notes_baseline.dataset import NoteRules
-    from notes_baseline.loading import load_notes
 
-    rules = saved or NoteRules(values.horizon_days)
-    if values["horizon_days"].present and values.horizon_days != rules.horizon_days:
-        raise UserError(f"The model was trained for --horizon_days={rules.horizon_days:g}. Drop the flag.")
-    if values.service or values.index_diagnoses:
-        rules = dataclasses.replace(
-            rules, services=tuple(values.service), diagnoses=tuple(values.index_diagnoses)
-        )
-    dataset = load_notes(rules=rules, predicting=predicting, **data_flags.data_options(values))
-    for step in dataset.flow:
-        if step.effect == "dropped" and step.unit == "visits":
-            logger.info("Left out %d: %s.", step.number, step.reason[0].lower() + step.reason[1:])
-    logger.info("Notes: %d. Patients: %d.", len(dataset.notes), dataset.notes["patient_id"].nunique())
-    return dataset
+def notes_options(values: flags.FlagValues) -> dict[str, Any]:
+    """The flags of `define_notes_flags` that were given, as keywords of the API."""
+    names = [name for name in ("service", "index_diagnoses", "horizon_days", "seed") if name in values]
+    return data_flags.data_options(values) | cli.given(values, *names)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
-from medcas_jax import cli
+from medcas_jax.commands import cli
 from medcas_jax.errors import UserError
 from notes_baseline.commands import notes_flags
 
@@ -25,17 +25,20 @@ def serve_from_flags(values: flags.FlagValues) -> None:
     if values.out and Path(values.out).expanduser().is_file():
         raise UserError(f"{values.out} is a file. Give --out a folder.")
 
-    from medcas_jax.output import exclusive
+    from medcas_jax.storage.output import exclusive
+    from notes_baseline.api import dataset_of
     from notes_baseline.raters import server
-    from notes_baseline.raters.study import Study, study_cases
+    from notes_baseline.raters.study import RaterStudy, study_cases
     from notes_baseline.splits import split_notes
 
-    dataset = notes_flags.dataset_from_flags(values)
+    options = notes_flags.notes_options(values)
+    options.pop("seed", None)
+    dataset = dataset_of(options.pop("data", None), options)
     folder = Path(values.out or f"runs/rate_notes-{dataset.fingerprint[:8]}-{values.seed}").expanduser()
     cases = study_cases(folder, dataset.notes.iloc[split_notes(dataset, values.seed).test], values.seed)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with exclusive(folder):
-        study = Study(folder, cases)
+        study = RaterStudy(folder, cases)
 
         def announce(port: int) -> None:
             print(f"Open http://127.0.0.1:{port}/?token={study.token}")

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from medcas_jax.metrics.bootstrap import Resamples, ratio, resample
+from medcas_jax.evaluation.bootstrap import Resamples, ratio, resample
 
 MEASURES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "f1": "F1"}
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from medcas_jax.metrics.bootstrap import Interval, Resamples, interval, resample
+from medcas_jax.evaluation.bootstrap import Interval, Resamples, interval, resample
 from notes_baseline import settings
+from notes_baseline.models.search import Search
 from notes_baseline.raters import measures
 from notes_baseline.raters.measures import MEASURES
 from notes_baseline.raters.ratings import Ratings
 from notes_baseline.raters.study import BLIND_CASES, GROUPS
-from notes_baseline.scoring import flat
-from notes_baseline.search import Search
+from notes_baseline.study.scoring import flat
 
 # Raters do not see prior admissions, so neither do the models that they are compared with.
 SVM_FEATURES = ("demographics", "demographics+tfidf", "demographics+lda", "demographics+tfidf+lda")
@@ -29,7 +29,7 @@ EVERYONE = "all raters"
 WINDOW, STRIDE = 15, 5
 
 
-class Method(NamedTuple):
+class Judge(NamedTuple):
     """A rule's or a model's forecast for each test note, and its scores if it ranks them."""
 
     says_yes: np.ndarray
@@ -64,7 +64,7 @@ class Phase(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Comparison:
+class RaterComparison:
     """Ratings beside other methods' forecasts of `test_notes`, which have `patient_id` and `readmitted`.
 
     `methods` must hold the `REFERENCE`.
@@ -72,7 +72,7 @@ class Comparison:
 
     ratings: Ratings
     test_notes: pd.DataFrame
-    methods: Mapping[str, Method]
+    methods: Mapping[str, Judge]
     seed: int = 0
 
     @functools.cached_property
@@ -138,7 +138,7 @@ class Comparison:
         }
 
 
-def compare(search: Search, ratings: Ratings) -> Comparison:
+def compare(search: Search, ratings: Ratings) -> RaterComparison:
     """Fits the four SVMs. Their settings and thresholds come from the training notes alone."""
     test_notes = search.dataset.notes.iloc[search.split.test]
     methods = simple_rules(test_notes)
@@ -146,15 +146,15 @@ def compare(search: Search, ratings: Ratings) -> Comparison:
     for name, cell in SVMS.items():
         train_scores, test_scores = search.tuned_scores(cell)
         threshold = measures.best_threshold(train_scores, search.train_labels)
-        methods[name] = Method(test_scores >= threshold, test_scores)
-    return Comparison(ratings, test_notes, methods, search.settings.seed)
+        methods[name] = Judge(test_scores >= threshold, test_scores)
+    return RaterComparison(ratings, test_notes, methods, search.settings.seed)
 
 
-def simple_rules(notes: pd.DataFrame) -> dict[str, Method]:
+def simple_rules(notes: pd.DataFrame) -> dict[str, Judge]:
     """Returns the paper's two baselines; the second only if the notes come with prior admissions."""
-    rules = {ALWAYS: Method(np.ones(len(notes), bool))}
+    rules = {ALWAYS: Judge(np.ones(len(notes), bool))}
     if notes["prior_admissions"].notna().any():
-        rules[FREQUENT] = Method((notes["prior_admissions"] >= 5).to_numpy())
+        rules[FREQUENT] = Judge((notes["prior_admissions"] >= 5).to_numpy())
     return rules
 
 

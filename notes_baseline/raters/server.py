@@ -13,7 +13,7 @@ from werkzeug.wrappers import Response
 
 from medcas_jax.errors import UserError
 from notes_baseline.raters import views
-from notes_baseline.raters.study import BLIND_CASES, CONFIDENCES, GROUPS, MAX_NAME_LENGTH, Study
+from notes_baseline.raters.study import BLIND_CASES, CONFIDENCES, GROUPS, MAX_NAME_LENGTH, RaterStudy
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -27,7 +27,7 @@ _MAX_REQUEST_BYTES = 10_000
 _log = logging.getLogger(__name__)
 
 
-def create_app(study: Study, horizon_days: float, simulated: bool) -> flask.Flask:
+def create_app(study: RaterStudy, horizon_days: float, simulated: bool) -> flask.Flask:
     """Builds the raters' pages, and the lead's under `/lead/`."""
     app = flask.Flask(__name__)
     _guard(app, study)
@@ -71,7 +71,7 @@ def serve(app: flask.Flask, port: int, announce: Callable[[int], None]) -> None:
         server.close()
 
 
-def _guard(app: flask.Flask, study: Study) -> None:
+def _guard(app: flask.Flask, study: RaterStudy) -> None:
     """A token travels in every address, since a cookie would also go to other ports of this machine."""
 
     def token_of(endpoint: str | None) -> str:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medcas_jax import files
 from medcas_jax.errors import UserError
+from medcas_jax.storage import files
 from notes_baseline.raters.names import name_key
 
 FORMAT = 2  # Format 1 had no `removed`.
@@ -160,7 +160,7 @@ def answers_table(cases: list[dict[str, Any]], raters: list[Rater]) -> pd.DataFr
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"answer": int})
 
 
-class Study:
+class RaterStudy:
     """A study in progress. Every change is on disk before its method returns. Threads may share it.
 
     Attributes:

@@ -8,13 +8,13 @@ from flask.typing import ResponseReturnValue as Reply
 
 from medcas_jax.errors import UserError
 from notes_baseline.raters.names import are_alike, name_key
-from notes_baseline.raters.study import BLIND_CASES, CONFIDENCES, Rater, Study, has_text, new_rater
+from notes_baseline.raters.study import BLIND_CASES, CONFIDENCES, Rater, RaterStudy, has_text, new_rater
 
 # All that a rater sees beside the note.
 _SHOWN = {"age": "Age", "sex": "Sex", "race": "Race", "insurance": "Insurance", "charlson": "Charlson index"}
 
 
-def joining(study: Study) -> flask.Blueprint:
+def joining(study: RaterStudy) -> flask.Blueprint:
     """Starting, or carrying on. Somebody whose name is like an earlier one is asked which they mean."""
     pages = flask.Blueprint("join", __name__)
 
@@ -49,7 +49,7 @@ def joining(study: Study) -> flask.Blueprint:
     return pages
 
 
-def rating(study: Study) -> flask.Blueprint:
+def rating(study: RaterStudy) -> flask.Blueprint:
     """One rater's cases, answers and feedback."""
     pages = flask.Blueprint("rate", __name__)
     outcomes = study.cases["readmitted"].astype(bool).tolist()
@@ -97,7 +97,7 @@ def rating(study: Study) -> flask.Blueprint:
     return pages
 
 
-def leading(study: Study) -> flask.Blueprint:
+def leading(study: RaterStudy) -> flask.Blueprint:
     """Progress, and changes to raters. It shows no answer or outcome, since the lead may rate too."""
     pages = flask.Blueprint("lead", __name__)
 
@@ -136,11 +136,11 @@ def _name_and_group() -> tuple[str, str]:
     return flask.request.form.get("name", ""), flask.request.form.get("group", "")
 
 
-def _find(study: Study, index: int) -> Rater:
+def _find(study: RaterStudy, index: int) -> Rater:
     return study.raters[index] if index < len(study.raters) else flask.abort(404)
 
 
-def _taking_part(study: Study, index: int) -> Rater:
+def _taking_part(study: RaterStudy, index: int) -> Rater:
     rater = _find(study, index)
     if rater.removed:
         flask.abort(plain("The study's lead has removed this rater. Ask them if that is a mistake.", 410))

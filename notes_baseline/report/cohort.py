@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from medcas_jax.report import charts, cohort_flow, small_counts
-from medcas_jax.report.page import Block, Cell, Chart, Paragraph, Section, Table
-from notes_baseline.dataset import NotesDataset
+from medcas_jax import privacy
+from medcas_jax.report import charts, cohort_flow
+from medcas_jax.report.page import Block, Cell, Chart, PageTable, Paragraph, Section
+from notes_baseline.data.dataset import NotesDataset
 from notes_baseline.demographics import adjusted_charlson, category
 from notes_baseline.report import terms
-from notes_baseline.splits import Split
+from notes_baseline.splits import NoteSplit
 
 _PRIOR = {
     "selected": "Prior admissions are the patient's selected stays in the 12 months before admission.",
@@ -39,28 +40,28 @@ def flow_section(dataset: NotesDataset) -> Section:
     return cohort_flow.flow_section(dataset.flow, sentences)
 
 
-def outcome_paragraph(dataset: NotesDataset, split: Split) -> Paragraph:
+def outcome_paragraph(dataset: NotesDataset, split: NoteSplit) -> Paragraph:
     """Says what is forecast, and how common it is. A count that Table 1 lacks could uncover a hidden one."""
     text, labels = terms.outcome(dataset.rules), dataset.labels[split.test]
-    readmitted = small_counts.format_share(labels.sum(), len(labels))
-    if readmitted != small_counts.HIDDEN and not _has_small_part(dataset, split):
+    readmitted = privacy.format_share(labels.sum(), len(labels))
+    if readmitted != privacy.HIDDEN and not _has_small_part(dataset, split):
         text += f" It followed {readmitted} of the {len(labels):,} test notes."
     return Paragraph(text)
 
 
 def _has_small_part(dataset: NotesDataset, parts: Iterable[np.ndarray]) -> bool:
-    return small_counts.is_small(*(dataset.notes["patient_id"].iloc[part].nunique() for part in parts))
+    return privacy.is_small(*(dataset.notes["patient_id"].iloc[part].nunique() for part in parts))
 
 
-def _table_one(dataset: NotesDataset, parts: Mapping[str, np.ndarray]) -> Table:
+def _table_one(dataset: NotesDataset, parts: Mapping[str, np.ndarray]) -> PageTable:
     notes = dataset.notes
     if _has_small_part(dataset, parts.values()):
         parts = {"All": np.concatenate(list(parts.values()))}  # The flow's total would uncover a small part.
     rows: list[list[Cell]] = [
-        ["Notes", *(small_counts.format_count(len(part)) for part in parts.values())],
+        ["Notes", *(privacy.format_count(len(part)) for part in parts.values())],
         [
             "Patients",
-            *(small_counts.format_count(notes["patient_id"].iloc[part].nunique()) for part in parts.values()),
+            *(privacy.format_count(notes["patient_id"].iloc[part].nunique()) for part in parts.values()),
         ],
     ]
     measures = {
@@ -79,27 +80,27 @@ def _table_one(dataset: NotesDataset, parts: Mapping[str, np.ndarray]) -> Table:
     levels["Readmitted"] = np.where(dataset.labels == 1, "yes", "no")
     for name, values in levels.items():
         rows += [[name], *_level_rows(values, parts)]
-    return Table(["", *parts], rows, "Table 1. Population characteristics", small_counts.HIDDEN_NOTE)
+    return PageTable(["", *parts], rows, "Table 1. Population characteristics", privacy.HIDDEN_NOTE)
 
 
 def _mean_and_spread(values: np.ndarray) -> str:
     known = values[np.isfinite(values)]
-    if len(known) < small_counts.SMALLEST_SHOWN:
-        return small_counts.HIDDEN
+    if len(known) < privacy.FEWEST_PATIENTS:
+        return privacy.HIDDEN
     return f"{known.mean():.1f} ({known.std(ddof=1):.1f})"
 
 
 def _level_rows(values: np.ndarray, parts: Mapping[str, np.ndarray]) -> Iterator[list[Cell]]:
     levels = pd.Series(values).value_counts().index
     counts = np.array([[np.sum(values[part] == level) for level in levels] for part in parts.values()])
-    columns = [small_counts.format_parts(column) for column in counts]
+    columns = [privacy.format_parts(column) for column in counts]
     for level, *cells in zip(levels, *columns, strict=True):
         yield [level[0].upper() + level[1:], *cells]
 
 
 def _diagnoses(diagnoses: pd.Series) -> list[Block]:
     counts = diagnoses.dropna().str.split("|").explode().value_counts()
-    shown = counts[~small_counts.hidden_cells(np.append(counts, diagnoses.isna().sum()))[:-1]].head(10)
+    shown = counts[~privacy.hidden_cells(np.append(counts, diagnoses.isna().sum()))[:-1]].head(10)
     if shown.empty:
         return []
     caption = f"The {len(shown)} commonest admission diagnoses, of {len(counts)} CCS level-2 categories."

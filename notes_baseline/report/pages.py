@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from medcas_jax.report.page import Section, write_page
-from notes_baseline.model import fit_model
-from notes_baseline.raters.scoring import SVMS, Comparison
+from notes_baseline.models.model import fit_model
+from notes_baseline.raters.scoring import SVMS, RaterComparison
 from notes_baseline.report import cohort, people, performance, terms, weights
-from notes_baseline.scoring import Predictions
 from notes_baseline.settings import SEQUENCE_MODELS, Cell
-from notes_baseline.study import Study
+from notes_baseline.study.comparison import Study
+from notes_baseline.study.scoring import Predictions
 
 SIMULATED = "The patients and notes are simulated. These figures say nothing about any real hospital."
 
@@ -22,7 +22,7 @@ def study_sections(
     sweep: pd.DataFrame | None = None,
     between_repeats: bool = False,
     predictions: Predictions | None = None,
-    raters: Comparison | None = None,
+    raters: RaterComparison | None = None,
 ) -> list[Section]:
     """Returns the report of a study.
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from medcas_jax.metrics.bootstrap import Interval, interval, ratio
+from medcas_jax.evaluation.bootstrap import Interval, interval, ratio
 from medcas_jax.report import charts
-from medcas_jax.report.page import Block, Cell, Chart, Paragraph, Section, Table
-from notes_baseline.dataset import NoteRules
+from medcas_jax.report.page import Block, Cell, Chart, PageTable, Paragraph, Section
+from notes_baseline.data.dataset import NoteRules
 from notes_baseline.raters import measures, scoring
 from notes_baseline.raters.measures import MEASURES
-from notes_baseline.raters.scoring import Comparison, Gap, Phase
+from notes_baseline.raters.scoring import Gap, Phase, RaterComparison
 from notes_baseline.raters.study import BLIND_CASES, CONFIDENCES, NUM_CASES
 from notes_baseline.report import terms
 
@@ -28,12 +28,12 @@ _SENTENCES = {
 _FIRST_TABLE = 3
 
 
-def verdict(comparison: Comparison) -> str:
+def verdict(comparison: RaterComparison) -> str:
     """Says in one sentence how all raters compare with the model, and in another if they are unfinished."""
     return " ".join(filter(None, [_conclusion(comparison), _unfinished(comparison)]))
 
 
-def conclusion_section(comparison: Comparison, rules: NoteRules) -> Section:
+def conclusion_section(comparison: RaterComparison, rules: NoteRules) -> Section:
     blocks: list[Block] = [Paragraph(_conclusion(comparison))]
     if unfinished := _unfinished(comparison):
         blocks.append(Paragraph(unfinished, notice=True))
@@ -45,7 +45,7 @@ def conclusion_section(comparison: Comparison, rules: NoteRules) -> Section:
     return Section("Do people do better than the model?", blocks)
 
 
-def details_section(comparison: Comparison) -> Section:
+def details_section(comparison: RaterComparison) -> Section:
     """The paper's Table 3 and Figure 2, agreement and confidence. It brings `raters.csv` with it."""
     method = (
         "Every answer counts, so a rater who answered more weighs more. Intervals are 95%, from resampling "
@@ -80,7 +80,7 @@ def _finding(gap: Gap, answers: np.ndarray, labels: np.ndarray) -> str:
     return "the model did better" if gap.difference.high < 0 else "no clear difference"
 
 
-def _conclusion(comparison: Comparison) -> str:
+def _conclusion(comparison: RaterComparison) -> str:
     phase, answers = comparison.all_rated, comparison.ratings.answers
     gap = comparison.gap(phase, answers)
     finding = _finding(gap, answers, phase.labels)
@@ -94,7 +94,7 @@ def _conclusion(comparison: Comparison) -> str:
     )
 
 
-def _unfinished(comparison: Comparison) -> str:
+def _unfinished(comparison: RaterComparison) -> str:
     given = np.isfinite(comparison.ratings.answers).sum(axis=1)
     total = max(NUM_CASES, len(comparison.ratings.numbers))
     if (given == total).all():
@@ -105,7 +105,7 @@ def _unfinished(comparison: Comparison) -> str:
     )
 
 
-def _gap_table(comparison: Comparison, phase: Phase) -> Table:
+def _gap_table(comparison: RaterComparison, phase: Phase) -> PageTable:
     rows: list[list[Cell]] = []
     for group, answers in phase.by_group_and_together():
         gap = comparison.gap(phase, answers)
@@ -118,7 +118,7 @@ def _gap_table(comparison: Comparison, phase: Phase) -> Table:
         "The model is scored on the cases that each rater answered. The gap is people minus the model, "
         "with its 95% interval. Where that includes zero, the answers do not show who does better."
     )
-    return Table(["Raters", "Finding", "People", "Model", "Gap"], rows, caption, note, text_columns=2)
+    return PageTable(["Raters", "Finding", "People", "Model", "Gap"], rows, caption, note, text_columns=2)
 
 
 def _cases_label(cases: str) -> str:
@@ -138,7 +138,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _scores_table(number: int, cases: str, rows: pd.DataFrame) -> Table:
+def _scores_table(number: int, cases: str, rows: pd.DataFrame) -> PageTable:
     shown = MEASURES | ({"auc": "AUC"} if cases == scoring.WHOLE_TEST else {})
     cells: list[list[Cell]] = []
     for _, row in rows.iterrows():
@@ -152,10 +152,10 @@ def _scores_table(number: int, cases: str, rows: pd.DataFrame) -> Table:
         )
     caption = f"Table {number}. Scores on {_cases_label(cases)} (n = {rows['n'].max():,})"
     note = "A group is scored on the cases that it answered." if rows["n"].nunique() > 1 else ""
-    return Table(["Method", *shown.values()], cells, caption, note)
+    return PageTable(["Method", *shown.values()], cells, caption, note)
 
 
-def _learning_chart(comparison: Comparison) -> list[Block]:
+def _learning_chart(comparison: RaterComparison) -> list[Block]:
     points: dict[str, list[tuple[float, ...]]] = {}
     for phase in comparison.phases[::-1]:
         for group, answers in phase.by_group():
@@ -196,7 +196,7 @@ def _agreement_table(phases: list[Phase]) -> Block:
         "On the cases that two raters or more answered. Kappa is 0 for agreement by chance, and 1 for "
         "complete agreement. Intervals resample the cases."
     )
-    return Table(
+    return PageTable(
         ["Raters", "Cases", "Pairs that agree", "Fleiss' kappa"], rows, "Agreement between raters", note
     )
 
@@ -214,7 +214,7 @@ def _confidence_table(phase: Phase) -> list[Block]:
             draws = ratio(*phase.resamples.sums((right & chosen).sum(axis=0), chosen.sum(axis=0)))
             rows.append([f"{level}: {label}", int(chosen.sum()), interval(draws)])
     return [
-        Table(
+        PageTable(
             ["Confidence", "Answers", "Accuracy"],
             rows,
             "Accuracy by confidence",

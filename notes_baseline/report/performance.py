@@ -5,18 +5,19 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from medcas_jax.metrics.bootstrap import Interval, resample
-from medcas_jax.metrics.censoring import Waits
+from medcas_jax import privacy
+from medcas_jax.evaluation.bootstrap import Interval, resample
+from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.records.schema import Outcome
-from medcas_jax.report import charts, small_counts
+from medcas_jax.report import charts
 from medcas_jax.report.charts import Series
-from medcas_jax.report.page import Block, Chart, KeyFigure, KeyFigures, Paragraph, Section, Table
-from medcas_jax.report.run.curves import Sample, calibration_chart
+from medcas_jax.report.page import Block, Chart, KeyFigure, KeyFigures, PageTable, Paragraph, Section
+from medcas_jax.report.run.curves import Outcomes, calibration_chart
 from notes_baseline.report.cohort import outcome_paragraph
 from notes_baseline.report.terms import AUC, cell_label, describe, feature_label, model_label
-from notes_baseline.scoring import Predictions, score
 from notes_baseline.settings import WORDS, Cell
-from notes_baseline.study import Study, without_text
+from notes_baseline.study.comparison import Study, without_text
+from notes_baseline.study.scoring import Predictions, score
 
 _DIAGONAL = Series("", [0, 1], [0, 1], guide=True)
 
@@ -93,7 +94,7 @@ def curves_section(models: Mapping[str, Predictions], seed: int) -> Section:
     rows: list[list[str | Interval]] = [
         [name, *score(predictions, seed).values()] for name, predictions in models.items()
     ]
-    table = Table(
+    table = PageTable(
         ["Model", "AUC", "Brier score", "Observed / expected"],
         rows,
         note="One model each: the best setting of all, calibrated on out-of-fold scores of training notes. "
@@ -105,7 +106,7 @@ def curves_section(models: Mapping[str, Predictions], seed: int) -> Section:
         samples, 0, "Calibration, by band of risk, with 95% intervals.", same_rows=True
     )
     labels = next(iter(models.values())).labels
-    if min(labels.sum(), len(labels) - labels.sum()) < small_counts.SMALLEST_SHOWN:
+    if min(labels.sum(), len(labels) - labels.sum()) < privacy.FEWEST_PATIENTS:
         return Section("ROC and calibration", [table, Paragraph("Too few notes for curves.")])
     roc = charts.lines(
         [*(_roc(name, predictions) for name, predictions in models.items()), _DIAGONAL],
@@ -128,7 +129,7 @@ def _figure(value: Interval, label: str, spec: str = ".3f") -> KeyFigure:
     )
 
 
-def _grid(cells: list[Cell], text: Callable[[Cell], str], caption: str, note: str) -> Table:
+def _grid(cells: list[Cell], text: Callable[[Cell], str], caption: str, note: str) -> PageTable:
     feature_sets, models = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     rows = [
         [
@@ -137,7 +138,7 @@ def _grid(cells: list[Cell], text: Callable[[Cell], str], caption: str, note: st
         ]
         for name in feature_sets
     ]
-    return Table(["Features", *map(model_label, models)], rows, caption, note)
+    return PageTable(["Features", *map(model_label, models)], rows, caption, note)
 
 
 def _roc(name: str, predictions: Predictions) -> Series:
@@ -147,8 +148,8 @@ def _roc(name: str, predictions: Predictions) -> Series:
     return Series(name, np.append(0, steps), np.append(0, np.interp(steps, false_positives, sensitivity)))
 
 
-def _sample(predictions: Predictions, seed: int) -> Sample:
+def _sample(predictions: Predictions, seed: int) -> Outcomes:
     """Every note's outcome is known, as if each wait had ended at once."""
     patient, labels, probabilities = predictions
     waits = Waits(np.zeros(len(labels)), np.where(labels, Outcome.READMITTED, Outcome.CENSORED))
-    return Sample(probabilities, waits, waits.status_at(0), resample(patient, seed=seed))
+    return Outcomes(probabilities, waits, waits.status_at(0), resample(patient, seed=seed))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from medcas_jax.report.page import Bullets, Section
-from notes_baseline.dataset import NoteRules
+from notes_baseline.data.dataset import NoteRules
 from notes_baseline.settings import WORDS, Cell
 
 AUC = (

@@ -3,16 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from medcas_jax.report import charts, small_counts
-from medcas_jax.report.page import Block, Cell, Chart, Section, Table
-from notes_baseline.model import NotesModel
+from medcas_jax import privacy
+from medcas_jax.report import charts
+from medcas_jax.report.page import Block, Cell, Chart, PageTable, Section
+from notes_baseline.models.model import NotesModel
+from notes_baseline.models.scorers import Linear
+from notes_baseline.models.search import Search
 from notes_baseline.report.terms import describe
-from notes_baseline.scorers import Linear
-from notes_baseline.search import Search
 
 _RARE = "(a rare word)"
 _RARE_NOTE = (
-    f"A word in the notes of fewer than {small_counts.SMALLEST_SHOWN} training patients may be a name, "
+    f"A word in the notes of fewer than {privacy.FEWEST_PATIENTS} training patients may be a name, "
     "and is not shown."
 )
 
@@ -47,15 +48,17 @@ def topics_section(search: Search, model: NotesModel, sweep: pd.DataFrame | None
         for topic in np.argsort(-np.abs(weights), kind="stable")
     ]
     note = f"Weights are those of {describe(model.cell)}, largest first. {_RARE_NOTE}"
-    blocks: list[Block] = [Table(["Topic", "Likeliest words", "Share of text", "Weight"], rows, "", note, 2)]
+    blocks: list[Block] = [
+        PageTable(["Topic", "Likeliest words", "Share of text", "Weight"], rows, "", note, 2)
+    ]
     return Section(
         "Appendix: the topics",
         blocks if sweep is None else [_sweep_table(sweep, search.settings.topics), *blocks],
     )
 
 
-def _sweep_table(sweep: pd.DataFrame, used: int) -> Table:
-    return Table(
+def _sweep_table(sweep: pd.DataFrame, used: int) -> PageTable:
+    return PageTable(
         ["Topics", "Mean", *(f"Seed {number + 1}" for number in sweep)],
         [[topics, aucs.mean(), *aucs] for topics, aucs in sweep.iterrows()],
         "How many topics",
@@ -79,6 +82,6 @@ def _is_common(search: Search, words: np.ndarray) -> np.ndarray:
     """One patient with many stays can bring a name past `min_df`, so words are counted by patient."""
     train = search.split.train
     shared = search.inputs.counts[train].shared_words(
-        search.dataset.copies.groups[train], small_counts.SMALLEST_SHOWN
+        search.dataset.copies.groups[train], privacy.FEWEST_PATIENTS
     )
     return pd.Index(words).isin(shared)

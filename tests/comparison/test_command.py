@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from medcas_jax.commands.compare_medcas import main
-from tests.baselines.planted import planted_records
+from tests.methods.planted import planted_records
 
 SCRIPT = Path(__file__).resolve().parents[2] / "bin" / "compare_medcas"
 MODELS = ["t-lstm", "med2vec", "xgboost:codes", "hawkes", "repeat"]

@@ -10,19 +10,21 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medcas_jax import evaluation, methods, workers
 from medcas_jax.comparison import study, tuning
+from medcas_jax.comparison.findings import length_bins
 from medcas_jax.comparison.plan import SWEEPS, Entry, Plan, make_plan
 from medcas_jax.errors import UserError
-from medcas_jax.method import Problem, configure, split_rows
-from medcas_jax.neural.network_method import NetworkMethod
+from medcas_jax.evaluation.scores import evaluation_times, score
+from medcas_jax.methods import registry
+from medcas_jax.methods.contract import Problem, configure, split_rows
+from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.splits import Split, split_patients
 from medcas_jax.report.comparison import sheets, verdicts
 from medcas_jax.report.comparison.export import write_comparison
-from medcas_jax.report.comparison.findings import length_bins
-from medcas_jax.report.page import Table
-from tests.baselines.planted import planted_records, small_method
+from medcas_jax.report.page import PageTable
+from medcas_jax.storage import workers
+from tests.methods.planted import planted_records, small_method
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,12 +67,12 @@ def test_regressions_share_one_medcas_and_nothing_is_trained_twice(compared):
 
 def test_figures_are_those_of_scoring_a_method_alone(compared, data):
     (findings, _), (cohort, split) = compared, data
-    method, problem = methods.get_method("constant", "default"), Problem.of(cohort, split, 0)
+    method, problem = registry.get_method("constant", "default"), Problem.of(cohort, split, 0)
     rows = split_rows(cohort, split, Split.TEST)
 
     def scored(rows):
-        times_days = evaluation.evaluation_times(cohort.rules)
-        return evaluation.score(
+        times_days = evaluation_times(cohort.rules)
+        return score(
             cohort, method.forecast(method.fit(problem).params, problem.vocabulary, cohort, rows, times_days)
         )
 
@@ -147,12 +149,12 @@ def test_trials_and_seeds_compile_nothing_new(data):
 def test_every_method_with_settings_has_a_grid_of_one_size_that_starts_at_its_default(protocol):
     for entry in make_plan(protocol).entries:
         tried = [trial.method for trial in tuning.trials(entry.method, tuning.MAX_TRIALS)]
-        is_fixed = entry.name.startswith(("counts", "poisson", "hawkes", *methods.REFERENCES))
+        is_fixed = entry.name.startswith(("counts", "poisson", "hawkes", *registry.REFERENCES))
         assert tried[0] == entry.method and len(set(tried)) == (1 if is_fixed else tuning.MAX_TRIALS)
 
 
 def test_studies_and_models_add_up():
-    assert set(make_plan("default").models) == set(methods.METHODS)
+    assert set(make_plan("default").models) == set(registry.METHODS)
     assert make_plan("default", ["repeat"], ["ablations"]).models[-2:] == ("medcas-5", "repeat")
     assert {entry.sweep[0] for entry in make_plan("paper", [], ["sweeps"]).entries[1:]} == set(SWEEPS)
     alone = make_plan("default", ["linear:visit"], training={"epochs": 3})
@@ -161,6 +163,8 @@ def test_studies_and_models_add_up():
 
 
 def test_latex_escapes_text_and_marks_what_is_missing():
-    latex = sheets.as_latex(Table(["Model", "A", "B"], [["time_dim 5%", "-0.1 (-0.2 to 0.0)", ""]], "R&D"))
+    latex = sheets.as_latex(
+        PageTable(["Model", "A", "B"], [["time_dim 5%", "-0.1 (-0.2 to 0.0)", ""]], "R&D")
+    )
     assert r"time\_dim 5\% & $-$0.1 & -- \\" in latex and r"\caption{R\&D.}" in latex
     assert r" & {\scriptsize ($-$0.2 to 0.0)} &  \\" in latex

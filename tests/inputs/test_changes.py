@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import medcas_jax
-from medcas_jax import UserError, runs
+from medcas_jax import UserError
 from medcas_jax.commands import eval_medcas, predict_medcas
 from medcas_jax.inputs.giveaways import giveaways
-from medcas_jax.prediction import reading
+from medcas_jax.runs import reading, saving
 
 CHANGES = [
     ("sodium", lambda rows: rows.assign(sodium=2.3 * rows["sodium"])),
@@ -85,7 +85,7 @@ def test_every_way_in_holds_data_to_the_run(model, other, tmp_path, capsys):
         with pytest.raises(UserError, match="no deaths"):
             call(cohort)
     changed.to_csv(tmp_path / "site.csv", index=False)
-    runs.write_run(model.run, tmp_path)
+    saving.write_run(model.run, tmp_path)
     for command, out in ((predict_medcas, "calls.csv"), (eval_medcas, "scores")):
         flags = [f"--run={tmp_path}", f"--out={tmp_path / out}"]
         assert command.main([*flags, f"--data={tmp_path}/site.csv"]) == 2

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import medcas_jax
-from medcas_jax import UserError, encoding, runs
+from medcas_jax import UserError
+from medcas_jax.inputs import encoding
 from medcas_jax.inputs.vocabulary import POOLED_GROUP
+from medcas_jax.runs import saving
 
 
 def test_a_shared_run_holds_no_text_of_few_patients(own, fit, tmp_path):
@@ -29,8 +31,8 @@ def test_a_shared_run_holds_no_text_of_few_patients(own, fit, tmp_path):
     records.to_csv(tmp_path / "smith.csv", index=False)
     model, folder = fit(tmp_path / "smith.csv"), tmp_path / "run"
     folder.mkdir()
-    runs.write_run(model.run, folder)
-    assert runs.load_run(folder).private_groups["local:SMITH2"] == ("common", "common")
+    saving.write_run(model.run, folder)
+    assert saving.load_run(folder).private_groups["local:SMITH2"] == ("common", "common")
     for name in ("split.csv", "stays.npy", "source.json"):
         (folder / name).unlink()
     shared = medcas_jax.load(folder)
@@ -58,10 +60,10 @@ def test_a_cohort_whose_every_code_is_its_patients_own_still_trains(own, fit):
 
 
 def test_a_split_must_be_whole_but_may_have_other_line_ends(model, tmp_path):
-    runs.write_run(model.run, tmp_path)
+    saving.write_run(model.run, tmp_path)
     lines = (tmp_path / "split.csv").read_text().splitlines()
     (tmp_path / "split.csv").write_bytes("\r\n".join(lines).encode())
-    assert len(runs.load_run(tmp_path).split) == len(model.run.split)
+    assert len(saving.load_run(tmp_path).split) == len(model.run.split)
     (tmp_path / "split.csv").write_text("\n".join(lines[:-1]))
     with pytest.raises(UserError, match="half copied"):
-        runs.load_run(tmp_path)
+        saving.load_run(tmp_path)

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from medcas_jax import batching
-from medcas_jax.encoding import Visits
-from medcas_jax.neural import base_rates
+from medcas_jax.inputs.encoding import EncodedStays
+from medcas_jax.methods.neural import base_rates
+from medcas_jax.training import batching
 
 CODES, GROUPS = 30, 11
 
@@ -17,7 +17,7 @@ def random_visits(lengths, seed=0):
     position = np.concatenate([np.arange(length) for length in lengths]).astype(np.int32)
     has_next, is_coded = np.append(position[1:] > 0, False), rng.random((count, 1)) < 0.9
     log_gap = np.float32(rng.uniform(-1, 5.9, count).clip(0) * (position > 0))
-    return Visits(
+    return EncodedStays(
         position=position,
         codes=sparse.csr_array((rng.random((count, CODES)) < 0.15) & is_coded),
         groups=np.packbits((rng.random((count, GROUPS)) < 0.25) & is_coded, axis=1),

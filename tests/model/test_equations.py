@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 from scipy import special
 
-from medcas_jax import batching
-from medcas_jax.model import graph, history, medcas, reasons
+from medcas_jax.methods.neural import programs
+from medcas_jax.model import graph, history, mixture
+from medcas_jax.model.default import DefaultConfig
+from medcas_jax.model.gradients import Kernels
 from medcas_jax.model.network import Sizes
-from medcas_jax.neural import programs
+from medcas_jax.model.paper import PaperConfig
+from medcas_jax.training import batching
 from tests.model.invented import CODES, GROUPS, random_model, random_visits
 
 LENGTHS = [70, 9, 2, 2, 3, 5, 31, 4, 2, 40, 6]  # Several patients a row, and several blocks of keys.
-SMALL = dataclasses.replace(
-    medcas.PAPER, marker_dim=12, time_dim=3, state_dim=5, attention_dim=4, alpha=0.5, beta=2.0
-)
+SMALL = PaperConfig(marker_dim=12, time_dim=3, state_dim=5, attention_dim=4, alpha=0.5, beta=2.0)
 VISITS = random_visits(LENGTHS)
 SEED = np.uint32(7)
 
@@ -67,7 +68,9 @@ def by_the_equations(w, config, base, negatives):
 
 
 def compiled(config):
-    network, params, base = random_model(config, Sizes(CODES, GROUPS, GROUPS, None), VISITS)
+    network, params, base = random_model(
+        config, Sizes(CODES, GROUPS, GROUPS, None, Kernels(True, 128)), VISITS
+    )
     rows = np.flatnonzero(VISITS.has_wait)
     batches = batching.TrainingBatches(VISITS, rows, batch_visits=400, epochs=1, graph="own")
     (lot,) = batches.epoch(0, 0)
@@ -78,7 +81,7 @@ def compiled(config):
         return sum(losses), (losses, outputs.internals)
 
     grads, (losses, internals) = jax.jit(jax.grad(total, has_aux=True))(params)
-    drawn = np.asarray(graph.draw_negatives(SEED, batch, CODES, 2)).T
+    drawn = np.asarray(graph.draw_negatives(SEED, batch.edges, batch.stay, CODES, 2)).T
     stays = np.append(batch.stay, -1)[batch.code_visit]
     negatives = dict(zip(zip(stays.tolist(), batch.code.tolist(), strict=True), drawn, strict=True))
     params = jax.tree.map(np.float64, params)
@@ -117,7 +120,7 @@ def test_the_scans_and_their_gradients_agree_with_the_equations(changes):
 
 
 def test_the_default_has_finite_gradients_with_padding_empty_visits_and_zero_gaps():
-    config = medcas.MedcasConfig(marker_dim=6, state_dim=5, attention_dim=4, hidden_dim=8)
+    config = DefaultConfig(marker_dim=6, state_dim=5, attention_dim=4, hidden_dim=8)
     network, params, base = random_model(config, Sizes(CODES, GROUPS, GROUPS - 2, 365.0), VISITS, scale=1.0)
     (lot,) = batching.forecast_lots(VISITS, np.arange(70, 90))
     batch = batching.build(VISITS, lot, np.ones(len(VISITS.position), np.float32))
@@ -135,15 +138,15 @@ def mixture_and_truth(sets, seed=0):
     lacks = special.log_expit(-background) + special.log_expit(-brings)
     log_truth = sets @ np.log(-np.expm1(lacks)).T + (1 - sets) @ lacks.T + np.log(chances)
     parts = (np.tile(background, (count, 1)), np.tile(chances, (count, 1)), brings)
-    return reasons.Mixture(*map(np.float32, parts)), log_truth
+    return mixture.Mixture(*map(np.float32, parts)), log_truth
 
 
 def test_the_chances_of_all_sets_of_sixteen_groups_sum_to_one():
     sets = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16)
-    mixture, log_truth = mixture_and_truth(sets)
+    mixed, log_truth = mixture_and_truth(sets)
     with jax.default_matmul_precision("highest"):
-        joint = np.exp(jax.jit(reasons.joint_log_likelihood)(mixture, *sets.nonzero()), dtype=float)
-        has, lacks = np.exp(jax.jit(reasons.log_probabilities)(mixture))[:, 0]
+        joint = np.exp(jax.jit(mixture.joint_log_likelihood)(mixed, *sets.nonzero()), dtype=float)
+        has, lacks = np.exp(jax.jit(mixture.log_probabilities)(mixed))[:, 0]
     assert joint.sum() == pytest.approx(1, abs=1e-4)
     np.testing.assert_allclose(joint, np.exp(log_truth).sum(axis=1), rtol=1e-3)
     np.testing.assert_allclose([has, lacks], [joint @ sets, joint @ (1 - sets)], rtol=1e-3)
@@ -160,10 +163,10 @@ def test_every_target_of_a_batch_counts_in_the_likelihood_and_the_posterior(shar
     parts = (batching.grid_stays(lot), batch.next_group_visit, batch.next_group)
     for stays, *pairs in zip(*(part.reshape(shards, -1) for part in parts), strict=True):
         sets = groups[visits.next_stay[stays], :150] * (visits.has_wait[stays] & (stays >= 0))[:, None]
-        mixture, log_truth = mixture_and_truth(sets.astype(float))
-        joint = jax.jit(reasons.joint_log_likelihood)(mixture, *pairs)
+        mixed, log_truth = mixture_and_truth(sets.astype(float))
+        joint = jax.jit(mixture.joint_log_likelihood)(mixed, *pairs)
         np.testing.assert_allclose(joint, special.logsumexp(log_truth, axis=1), rtol=1e-4)
-        posterior = jax.jit(reasons.posterior)(mixture, *pairs)
+        posterior = jax.jit(mixture.posterior)(mixed, *pairs)
         np.testing.assert_allclose(posterior, special.softmax(log_truth, axis=1), atol=1e-3)
 
 
@@ -172,7 +175,9 @@ def test_tracing_back_agrees_with_a_loop():
     batch, stays = batching.build(VISITS, lot), batching.grid_stays(lot).ravel()
     rng = np.random.default_rng(0)
     pushes, worth = rng.normal(size=(3, 91, 4)), rng.random((91, 4))
-    shares = np.asarray(jax.jit(history.trace_back)(pushes[:, stays], worth[stays], batch))
+    shares = np.asarray(
+        jax.jit(history.trace_back, static_argnums=3)(pushes[:, stays], worth[stays], batch, (60, 365))
+    )
     for stay, actual in zip(stays[stays >= 0], shares[stays >= 0], strict=True):
         expected = np.zeros(len(actual))
         expected[0] = worth[stay] @ pushes[0, stay].clip(0)

@@ -30,8 +30,8 @@ def straight(log_rate, slope, times):
 
 
 @jax.jit
-def spline(log_rates, times, start=0.0):
-    hazard = point_process.after(spline_hazard(jnp.asarray(KNOTS), log_rates), start)
+def spline(log_rates, times):
+    hazard = spline_hazard(jnp.asarray(KNOTS), log_rates)
     return {
         "risks": point_process.cumulative_incidence(hazard, times),
         "neither": jax.vmap(point_process.survival, (None, 0))(hazard, times),
@@ -71,16 +71,16 @@ def test_a_fading_intensity_may_never_bring_a_visit():
     assert straight(float(np.log(0.01)), 0.0, np.ones(3))["mean"] == pytest.approx(100, rel=1e-5)
 
 
-@given(log_rates=splines(-7, 2), start=st.sampled_from([0.0, 2.5]))
-def test_competing_risks_and_the_mean_wait_match_an_ode_solver(log_rates, start):
+@given(log_rates=splines(-7, 2))
+def test_competing_risks_and_the_mean_wait_match_an_ode_solver(log_rates):
     def change(time, state):
         rates = np.exp([np.interp(time, KNOTS, values) for values in log_rates])
         flow = rates * np.exp(-state[0])
         return [rates.sum(), *flow, flow[0] * np.expm1(time)]
 
-    times = np.linspace(start, float(KNOTS[-1]), 9)
+    times = np.linspace(0, float(KNOTS[-1]), 9)
     solved = integrate.solve_ivp(change, times[[0, -1]], np.zeros(4), t_eval=times, rtol=1e-9, atol=1e-12).y
-    result = spline(log_rates, times, start)
+    result = spline(log_rates, times)
     np.testing.assert_allclose(result["integral"], solved[0], rtol=1e-4, atol=1e-7)
     np.testing.assert_allclose(result["risks"], solved[1:3], rtol=1e-4, atol=1e-7)
     assert result["mean_days"] == pytest.approx(solved[3, -1] / solved[1, -1], rel=1e-4)
@@ -89,7 +89,7 @@ def test_competing_risks_and_the_mean_wait_match_an_ode_solver(log_rates, start)
 @pytest.mark.parametrize(("low", "high", "error"), [(-12, 6, 1e-4), (-60, 30, 1e-2)])
 @given(data=st.data())
 def test_outcomes_sum_to_one_and_risk_never_falls(low, high, error, data):
-    result = spline(data.draw(splines(low, high)), np.linspace(0, 7, 200), 0.0)
+    result = spline(data.draw(splines(low, high)), np.linspace(0, 7, 200))
     np.testing.assert_allclose(result["risks"].sum(axis=0) + result["neither"], 1, atol=error)
     assert np.diff(result["risks"]).min() >= 0
     assert 0 <= result["mean_days"] <= 365.01
@@ -101,7 +101,7 @@ def test_sampled_waits_follow_the_distribution():
     keys = jax.random.split(jax.random.key(0), 20_000)
     times, causes = map(np.asarray, jax.jit(jax.vmap(point_process.sample, (0, None)))(keys, hazard))
     grid = np.linspace(0, KNOTS[-1], 200)
-    for cause, risk in enumerate(np.asarray(spline(log_rates, grid, 0.0)["risks"])):
+    for cause, risk in enumerate(np.asarray(spline(log_rates, grid)["risks"])):
         assert np.mean(causes == cause) == pytest.approx(risk[-1], abs=0.01)
         assert stats.kstest(np.interp(times[causes == cause], grid, risk / risk[-1]), "uniform").pvalue > 0.01
 

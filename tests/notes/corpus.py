@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from notes_baseline.dataset import NotesDataset, standard_notes
-from notes_baseline.search import Search
+from notes_baseline.data.dataset import NotesDataset, standard_notes
+from notes_baseline.models.search import Search
 from notes_baseline.settings import SearchSettings
 from notes_baseline.splits import split_notes
-from notes_baseline.workers import Workers
+from notes_baseline.study.workers import Workers
 
 FILLER = [a + b + c for a in "bdfgklmprt" for b in "aeiou" for c in ("lo", "ni", "ve", "zu", "xa")]
 SMALL = SearchSettings(folds=3, topics=4, min_df=3)

@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 
 from notes_baseline.commands import eval_notes, predict_notes, train_notes
-from notes_baseline.features import Inputs
-from notes_baseline.model import fit_model
-from notes_baseline.results import write_scores
-from notes_baseline.runs import load_run
-from notes_baseline.scorers import Calibration
+from notes_baseline.models.features import Inputs
+from notes_baseline.models.model import fit_model
+from notes_baseline.models.runs import load_run
+from notes_baseline.models.scorers import Calibration
 from notes_baseline.settings import CLASSIFIERS, PAPER_FEATURES, Cell
+from notes_baseline.study.results import write_scores
 from tests.notes.corpus import SMALL_FLAGS, data_flag, dataset_of, labelled_notes, search_of
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "notes_format_1"
@@ -65,7 +65,7 @@ def test_the_study_writes_every_table_and_quotes_no_note(tmp_path, capsys):
 
 
 def test_the_papers_preset_sweeps_topics_and_shows_its_own_intervals(tmp_path, monkeypatch):
-    monkeypatch.setattr("notes_baseline.sweep.SWEEP_TOPICS", (2, 3))
+    monkeypatch.setattr("notes_baseline.study.sweep.SWEEP_TOPICS", (2, 3))
     flags = ["--preset=paper", "--topic_sweep", "--models=svm", "--features=lda", "--folds=2", "--jobs=1"]
     assert (
         eval_notes.main(
@@ -218,5 +218,5 @@ def test_predictions_replace_no_input_that_a_glob_names(tmp_path, capsys):
 
 def test_real_notes_scored_by_a_model_of_simulated_ones_are_not_called_simulated(tmp_path):
     run = dataclasses.replace(load_run(FIXTURE / "lr"), simulated=True)
-    assert "learned from simulated notes" in write_scores(tmp_path, run, dataset_of(labelled_notes(40)), 0)
+    assert "learned from simulated notes" in write_scores(tmp_path, run, dataset_of(labelled_notes(40)), 0)[1]
     assert "notes are simulated" not in (tmp_path / "report.html").read_text()

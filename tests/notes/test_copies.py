@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone
 
 from notes_baseline.commands import train_notes
-from notes_baseline.runs import load_run
+from notes_baseline.models.runs import load_run
 from notes_baseline.settings import Cell
 from notes_baseline.splits import split_notes
 from tests.notes.corpus import SMALL_FLAGS, data_flag, dataset_of, labelled_notes, search_of

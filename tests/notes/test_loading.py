@@ -6,7 +6,7 @@ import pytest
 from medcas_jax.errors import UserError
 from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
 from medcas_jax.tables import limits
-from notes_baseline.dataset import NoteRules
+from notes_baseline.data.dataset import NoteRules
 from notes_baseline.loading import load_notes
 from tests.notes.corpus import labelled_notes
 

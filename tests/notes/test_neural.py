@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from notes_baseline import neural
+from notes_baseline.models import neural
 from notes_baseline.settings import WORDS, Cell
-from notes_baseline.study import run_study
+from notes_baseline.study.comparison import run_study
 from tests.notes.corpus import FILLER, labelled_notes, search_of
 
 

@@ -9,12 +9,12 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
 from medcas_jax.errors import UserError
-from notes_baseline.classifiers import FAMILIES
-from notes_baseline.features import join
-from notes_baseline.search import Search
+from notes_baseline.models.classifiers import FAMILIES
+from notes_baseline.models.features import join
+from notes_baseline.models.search import Search
 from notes_baseline.settings import ALL_FEATURES, CLASSIFIERS, Cell, SearchSettings
 from notes_baseline.splits import assign_folds, split_notes
-from notes_baseline.study import run_study
+from notes_baseline.study.comparison import run_study
 from tests.notes.corpus import FILLER, dataset_of, labelled_notes, search_of
 
 TFIDF = Cell("tfidf", "lr")

@@ -15,7 +15,7 @@ import pytest
 from medcas_jax.errors import UserError
 from notes_baseline.commands import eval_notes
 from notes_baseline.settings import feature_set
-from notes_baseline.workers import Workers
+from notes_baseline.study.workers import Workers
 from tests.notes.corpus import data_flag, labelled_notes
 
 EVAL_NOTES = Path(__file__).parents[2] / "bin" / "eval_notes"

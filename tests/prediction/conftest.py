@@ -2,9 +2,10 @@ import pandas as pd
 import pytest
 
 import medcas_jax
-from medcas_jax import files, runtime
+from medcas_jax import runtime
 from medcas_jax.commands import predict_medcas
 from medcas_jax.simulation.hospital import simulate_hospital
+from medcas_jax.storage import files
 
 
 @pytest.fixture(scope="session")

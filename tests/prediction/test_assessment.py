@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 
 import medcas_jax
-from medcas_jax import UserError, curves, recalibration
+from medcas_jax import UserError
 from medcas_jax.commands import eval_medcas
+from medcas_jax.evaluation import curves, recalibration
+from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.forecast import Forecast
-from medcas_jax.metrics.censoring import Waits
-from medcas_jax.prediction import assessment
 from medcas_jax.records.schema import Outcome
+from medcas_jax.runs import assessment
 from medcas_jax.simulation.hospital import simulate_hospital
 
 
@@ -137,7 +138,7 @@ def test_a_model_without_deaths_is_recalibrated_with_death_competing(visits, oth
 
 
 def test_scores_of_a_model_of_simulated_patients_on_other_records_say_so(model, other_site):
-    run = dataclasses.replace(model.run, origin={**model.run.origin, "simulated": True})
-    sample = assessment.sample_of(run, medcas_jax.load_cohort(other_site))
-    assert "learned from simulated patients" in assessment.assess(run, sample).notes[0]
-    assert "simulated" not in " ".join(assessment.assess(model.run, sample).notes)
+    sample = assessment.sample_of(model.run, medcas_jax.load_cohort(other_site.drop(columns="simulated")))
+    assert "learned from simulated patients" in assessment.assess(model.run, sample).notes[0]
+    run = dataclasses.replace(model.run, origin={**model.run.origin, "simulated": False})
+    assert "simulated" not in " ".join(assessment.assess(run, sample).notes)

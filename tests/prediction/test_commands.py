@@ -5,15 +5,16 @@ import pandas as pd
 import pytest
 
 import medcas_jax
-from medcas_jax import CohortRules, runs
+from medcas_jax import CohortRules
 from medcas_jax.commands import eval_medcas, predict_medcas, train_medcas
+from medcas_jax.runs import saving
 from tests.browser import browser  # noqa: F401
 
 MARKUP = '=cmd|"<img src=x onerror=alert(1)>"'
 
 
 def fit_and_write(visits, folder, **options):
-    runs.write_run(medcas_jax.fit(visits, epochs=1, **options).run, folder)
+    saving.write_run(medcas_jax.fit(visits, epochs=1, **options).run, folder)
     return folder
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 import medcas_jax
 from benchmarks.prediction import backtest
 from medcas_jax import UserError
-from medcas_jax.neural import waits
+from medcas_jax.methods.neural import waits
 from medcas_jax.prediction import demand, removal, table
 from medcas_jax.records import limits
 from medcas_jax.simulation.hospital import simulate_hospital
@@ -98,9 +98,13 @@ def test_risks_from_a_date_are_those_of_the_conditioned_hazard(model, visits):
     rows = pd.MultiIndex.from_frame(cohort.stays[KEYS]).get_indexer(pd.MultiIndex.from_frame(calls[KEYS]))
     hazard = run.method.outputs(run.params, run.vocabulary, cohort, rows).hazard
     elapsed = calls["days_at_home"].to_numpy()
-    exact = waits.summarise(hazard, elapsed[:, None] + 30, 365.0, elapsed)
-    np.testing.assert_allclose(calls["p_30d"], exact.readmitted[:, 0], atol=0.003)
-    np.testing.assert_allclose(calls["expected_days"], exact.expected_days - elapsed, rtol=0.02)
+    days = np.expm1(np.linspace(np.log1p(elapsed), np.log1p(365.0), 100, axis=1))
+    exact = waits.summarise(hazard, np.column_stack([elapsed + 30, days]), 365.0)
+    by_then, back = exact.readmitted[:, 0], exact.readmitted[:, 1:]
+    at_home = 1 - back[:, 0] - exact.died[:, 1]
+    np.testing.assert_allclose(calls["p_30d"], (by_then - back[:, 0]) / at_home, atol=0.003)
+    mean_days = np.average((days[:, 1:] + days[:, :-1]) / 2, axis=1, weights=np.diff(back))
+    np.testing.assert_allclose(calls["expected_days"], mean_days - elapsed, rtol=0.02)
 
 
 def test_a_patient_who_is_no_longer_followed_is_not_called(model, visits):

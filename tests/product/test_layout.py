@@ -8,12 +8,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 # A part may import those before it.
-SHARED = "errors privacy settings files ownership output cli runtime workers forecast curves"
-SHARED += " tables codes records simulation inputs metrics recalibration report evaluation"
-MODELS = "model training encoding packing batching method neural baselines methods format_1 runs scoring"
-ORDER = f"{SHARED} {MODELS} comparison prediction api __init__ commands".split()
-# The demo is one of the sources, and it takes its codes from the code maps.
-EXCEPTIONS = {("tables codes records/loading.py", "simulation")}
+WITHOUT_JAX = "errors lazy privacy settings runtime numerics forecast storage tables codes simulation records"
+WITHOUT_JAX += " inputs evaluation"
+ORDER = f"{WITHOUT_JAX} model training methods runs comparison prediction report api commands".split()
+EXCEPTIONS = {"runtime.py", "storage/checkpoint.py", "numerics/quadrature.py"}
 
 
 def imports(path):
@@ -30,11 +28,14 @@ def test_imports_go_one_way():
         relative = path.relative_to(ROOT / "medcas_jax")
         own = relative.parts[0].removesuffix(".py")
         banned = {"notes_baseline", "benchmarks", "torch", "pickle"}
-        banned |= {"jax", "flax", "optax", "orbax"} if own in SHARED.split() and own != "runtime" else set()
+        if own == "__init__":
+            continue
+        if own in WITHOUT_JAX.split() and str(relative) not in EXCEPTIONS:
+            banned |= {"jax", "flax", "optax", "orbax"}
         banned |= {"pandas", "absl", "pathlib"} if own == "model" else set()
         for package, *rest in imports(path):
-            is_later = package == "medcas_jax" and ORDER.index(rest[0]) > ORDER.index(own)
-            if package in banned or (is_later and (str(relative), rest[0]) not in EXCEPTIONS):
+            is_later = package == "medcas_jax" and rest and ORDER.index(rest[0]) > ORDER.index(own)
+            if package in banned or is_later:
                 wrong.append(f"{relative} imports {'.'.join([package, *rest])}")
     assert not wrong
 
@@ -42,7 +43,7 @@ def test_imports_go_one_way():
 def test_the_notes_study_uses_only_the_shared_parts():
     paths = (ROOT / "notes_baseline").rglob("*.py")
     used = {parts[1] for path in paths for parts in imports(path) if parts[0] == "medcas_jax"}
-    assert used <= {*SHARED.split(), "commands"}
+    assert used <= {*WITHOUT_JAX.split(), "report", "commands"}
 
 
 def test_help_and_a_mistyped_flag_import_nothing_heavy():

@@ -15,7 +15,7 @@ import medcas_jax
 from medcas_jax import runtime
 from medcas_jax.commands import simulate_ehr
 from medcas_jax.errors import UserError
-from medcas_jax.training import checkpoint
+from medcas_jax.storage import checkpoint
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "medcas_format_1"
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import medcas_jax
-from medcas_jax import methods
 from medcas_jax.errors import UserError
+from medcas_jax.methods import registry
 from medcas_jax.records.options import CohortRules
 from medcas_jax.settings import validated
-from tests.metrics.cohorts import random_cohort
+from tests.evaluation.cohorts import random_cohort
 
 
 def leaves(settings, path=()):
@@ -20,15 +20,16 @@ def leaves(settings, path=()):
 
 @pytest.mark.parametrize("protocol", ["default", "paper"])
 def test_every_setting_of_every_method_refuses_nonsense_by_name(protocol):
-    for name in methods.METHODS:
-        method = methods.get_method(name, protocol)
-        assert methods.get_method(name, protocol, dataclasses.asdict(method)) == method
+    for name in registry.METHODS:
+        method = registry.get_method(name, protocol)
+        assert registry.get_method(name, protocol, dataclasses.asdict(method)) == method
         for path in leaves(dataclasses.asdict(method)):
-            for changes in ("off", -1, math.nan, math.inf, [1], {"a": 1}):
+            negatives = [] if path[-1] in ("seen_change", "brings_offset") else [-1]
+            for changes in ("off", *negatives, math.nan, math.inf, [1], {"a": 1}):
                 for part in reversed(path):
                     changes = {part: changes}
                 with pytest.raises(UserError, match=f"setting {'.'.join(path)} "):
-                    methods.get_method(name, protocol, changes)
+                    registry.get_method(name, protocol, changes)
 
 
 @pytest.mark.parametrize(
@@ -55,8 +56,8 @@ def test_fit_names_a_wrong_setting(options, message):
 
 
 def test_numpy_values_and_lists_become_plain_ones():
-    method = methods.get_method("medcas", "default", {"network": {"alpha": np.float32(2), "state_dim": 8.0}})
-    saved = json.dumps(dataclasses.asdict(methods.with_training(method, {"epochs": np.int64(3)})))
+    method = registry.get_method("medcas", "default", {"network": {"alpha": np.float32(2), "state_dim": 8.0}})
+    saved = json.dumps(dataclasses.asdict(registry.with_training(method, {"epochs": np.int64(3)})))
     assert all(part in saved for part in ('"alpha": 2.0,', '"state_dim": 8,', '"epochs": 3,'))
     assert validated(CohortRules(covariates=np.array(["ward"]))).covariates == ("ward",)
     with pytest.raises(UserError, match=r"covariates is 'ward'\. Give a list"):

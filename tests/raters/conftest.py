@@ -1,6 +1,6 @@
 import pytest
 
-from notes_baseline.raters.study import Study, choose_cases
+from notes_baseline.raters.study import RaterStudy, choose_cases
 from tests.raters.scripted import invented_notes
 
 
@@ -11,4 +11,4 @@ def notes():
 
 @pytest.fixture
 def study(tmp_path, notes):
-    return Study(tmp_path, choose_cases(notes, 0))
+    return RaterStudy(tmp_path, choose_cases(notes, 0))

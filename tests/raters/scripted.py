@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from notes_baseline.dataset import standard_notes
+from notes_baseline.data.dataset import standard_notes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
 from notes_baseline.raters.server import create_app
-from notes_baseline.raters.study import Study, choose_cases
+from notes_baseline.raters.study import RaterStudy, choose_cases
 from tests.browser import each_browser  # noqa: F401
 from tests.raters.scripted import rate
 
@@ -18,7 +18,7 @@ SCROLLING = ["ArrowDown", "ArrowUp", "ArrowLeft", "ArrowRight", "Space", "Shift+
 
 @pytest.fixture
 def study(tmp_path, notes):
-    return Study(tmp_path, choose_cases(notes.assign(text=NOTE), 0))
+    return RaterStudy(tmp_path, choose_cases(notes.assign(text=NOTE), 0))
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ import pytest
 
 from notes_baseline.commands import eval_notes, rate_notes
 from notes_baseline.loading import load_notes
-from notes_baseline.raters.study import Study, choose_cases
+from notes_baseline.raters.study import RaterStudy, choose_cases
 from notes_baseline.splits import split_notes
 from tests.browser import each_browser  # noqa: F401
 from tests.raters.scripted import rate_as_a_panel
@@ -45,7 +45,7 @@ def scored(data, tmp_path_factory):
     """The folders of an unfinished study and of its report, and what eval_notes printed."""
     study, out = tmp_path_factory.mktemp("study"), tmp_path_factory.mktemp("scored")
     dataset = load_notes(data)
-    rate_as_a_panel(Study(study, choose_cases(dataset.notes.iloc[split_notes(dataset).test], 0)))
+    rate_as_a_panel(RaterStudy(study, choose_cases(dataset.notes.iloc[split_notes(dataset).test], 0)))
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         assert eval_notes.main([f"--data={data}", f"--ratings={study}", f"--out={out}", *QUICK]) == 0
     return study, out, printed.getvalue()

@@ -6,9 +6,9 @@ import pytest
 from sklearn import metrics
 
 from medcas_jax.errors import UserError
-from medcas_jax.metrics.bootstrap import interval, resample
+from medcas_jax.evaluation.bootstrap import interval, resample
 from medcas_jax.report.page import render_page
-from notes_baseline.dataset import NoteRules
+from notes_baseline.data.dataset import NoteRules
 from notes_baseline.raters import measures, scoring
 from notes_baseline.raters.ratings import Ratings, read_ratings
 from notes_baseline.report import people
@@ -22,8 +22,8 @@ def compared(path, notes, model_errs_every=4):
 
 
 def beside_a_model(ratings, notes, is_wrong):
-    model = scoring.Method(notes["readmitted"].to_numpy(bool) != is_wrong)
-    return scoring.Comparison(ratings, notes, scoring.simple_rules(notes) | {scoring.REFERENCE: model})
+    model = scoring.Judge(notes["readmitted"].to_numpy(bool) != is_wrong)
+    return scoring.RaterComparison(ratings, notes, scoring.simple_rules(notes) | {scoring.REFERENCE: model})
 
 
 def rated(answers):

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
-from medcas_jax import files
 from medcas_jax.errors import UserError
+from medcas_jax.storage import files
 from notes_baseline.raters.names import are_alike
 from notes_baseline.raters.server import create_app
-from notes_baseline.raters.study import Study, choose_cases, study_cases
+from notes_baseline.raters.study import RaterStudy, choose_cases, study_cases
 from tests.raters.scripted import FIXTURES, rate, rate_as_a_panel
 
 
@@ -45,7 +45,7 @@ def test_too_few_test_patients_are_counted(notes):
 
 def test_a_restart_keeps_the_token_and_the_answers_in_private_files(study, tmp_path):
     rate_as_a_panel(study)
-    again = Study(tmp_path, study.cases)
+    again = RaterStudy(tmp_path, study.cases)
     assert (again.token, again.lead_token, again.raters) == (study.token, study.lead_token, study.raters)
     assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
     assert not any("Summary" in path.read_text() for path in tmp_path.iterdir())
@@ -55,13 +55,13 @@ def test_a_restart_keeps_the_token_and_the_answers_in_private_files(study, tmp_p
 def test_other_cases_in_the_same_folder_are_refused(study, tmp_path, notes):
     for cases in (choose_cases(notes, 1), study.cases.assign(text="Changed.")):
         with pytest.raises(UserError, match="other cases"):
-            Study(tmp_path, cases)
+            RaterStudy(tmp_path, cases)
 
 
 def test_somebody_elses_table_is_not_overwritten(tmp_path, notes):
     (tmp_path / "ratings.csv").write_text("mine")
     with pytest.raises(UserError, match="in the way"):
-        Study(tmp_path, choose_cases(notes, 0))
+        RaterStudy(tmp_path, choose_cases(notes, 0))
     assert (tmp_path / "ratings.csv").read_text() == "mine"
 
 
@@ -72,7 +72,7 @@ def test_somebody_elses_table_is_not_overwritten(tmp_path, notes):
 def test_a_newer_or_damaged_file_is_named(study, tmp_path, text, message):
     (tmp_path / "ratings.json").write_text(text)
     with pytest.raises(UserError, match=message):
-        Study(tmp_path, study.cases)
+        RaterStudy(tmp_path, study.cases)
 
 
 def test_raters_at_once_lose_no_answer(study, tmp_path):
@@ -162,8 +162,8 @@ def test_a_study_that_began_with_a_blank_case_keeps_it_and_says_so(tmp_path, not
     cases = choose_cases(notes, 0)
     for table in (notes, cases):
         table.loc[table["visit_id"] == cases["visit_id"][0], "text"] = ""
-    Study(tmp_path, cases).add("scripted", "MD")
-    again = Study(tmp_path, study_cases(tmp_path, notes, 0))
+    RaterStudy(tmp_path, cases).add("scripted", "MD")
+    again = RaterStudy(tmp_path, study_cases(tmp_path, notes, 0))
     client = create_app(again, 180, simulated=True).test_client()
     assert "This stay has no note" in client.get("/raters/0", query_string={"token": again.token}).text
 
@@ -172,7 +172,7 @@ def test_a_study_that_began_with_a_blank_case_keeps_it_and_says_so(tmp_path, not
 def test_a_study_of_each_format_resumes_whole(tmp_path, notes, version, removed):
     fixture = FIXTURES / f"ratings-format-{version}"
     shutil.copy(fixture / "ratings.json", tmp_path)
-    study = Study(tmp_path, study_cases(tmp_path, notes, 0))
+    study = RaterStudy(tmp_path, study_cases(tmp_path, notes, 0))
     assert [rater.name for rater in study.raters if rater.removed] == removed
     assert (tmp_path / "ratings.csv").read_text() == (fixture / "ratings.csv").read_text()
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from medcas_jax.errors import UserError
-from medcas_jax.metrics.censoring import Waits
+from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.simulation.hospital import simulate_hospital
 from tests.records.invented import HEADER, flow, load, rows, write_tables

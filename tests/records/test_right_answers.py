@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from medcas_jax.codes import maps
-from medcas_jax.metrics.censoring import Waits
+from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.records import listing
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules

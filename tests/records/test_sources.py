@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
+from medcas_jax.prediction.meds import write_meds_predictions
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.meds_predictions import write_meds_predictions
 from tests.records.invented import codes_of, flow, frame, rows, write_tables
 
 MIMIC3 = {

@@ -5,16 +5,16 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from medcas_jax.methods import METHODS
-from medcas_jax.metrics.groups import GROUP_METRICS
+from medcas_jax.comparison.findings import ComparisonFindings, Result
+from medcas_jax.evaluation.groups import GROUP_METRICS
+from medcas_jax.methods.registry import METHODS
 from medcas_jax.records.schema import FlowStep
 from medcas_jax.records.splits import Split
 from medcas_jax.report.comparison import sheets, verdicts
 from medcas_jax.report.comparison.assembly import report_sections
 from medcas_jax.report.comparison.descriptions import describe
 from medcas_jax.report.comparison.export import write_comparison
-from medcas_jax.report.comparison.findings import Findings, Result
-from tests.metrics.cohorts import random_cohort
+from tests.evaluation.cohorts import random_cohort
 
 METRICS = [sheets.WAIT, *GROUP_METRICS, "auc_30d", "brier_30d", "auc_180d", "brier_180d"]
 # Each method's values less MEDCAS's. Resampling moves a difference by up to 0.01 either way.
@@ -35,7 +35,7 @@ def findings_of(*names):
         values = 0.5 + np.array([SHIFTS[name].get(metric, np.nan) for metric in METRICS])[:, None] + noise
         results[name] = Result(np.broadcast_to(values, (1, 6, *values.shape)), METRICS, [], 0)
     split = np.where(np.arange(400) < 250, Split.TEST, Split.TRAIN)
-    return Findings(cohort, split, names, results, {}, {}, {name: {} for name in names}, [0])
+    return ComparisonFindings(cohort, split, names, results, {}, {}, {name: {} for name in names}, [0])
 
 
 def test_each_method_gets_the_verdict_of_its_paired_intervals():

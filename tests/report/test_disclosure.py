@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from medcas_jax.privacy import is_small
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import FlowStep
 from medcas_jax.report import cohort as cohort_report
 from medcas_jax.report import cohort_checks
 from medcas_jax.report.cohort_flow import flow_section
-from medcas_jax.report.page import Table
-from medcas_jax.report.small_counts import is_small
+from medcas_jax.report.page import PageTable
 from notes_baseline.report.cohort import cohort_section
 from tests.notes.corpus import dataset_of, labelled_notes
 
@@ -180,7 +180,7 @@ def test_a_part_of_the_split_with_few_patients_has_no_column(sizes, columns):
     section = cohort_report.table_one_section(
         one_patients_many_stays(0, race="Plain"), np.repeat([0, 1, 2], sizes)
     )
-    (table,) = (block for block in section.blocks if isinstance(block, Table))
+    (table,) = (block for block in section.blocks if isinstance(block, PageTable))
     assert table.columns[2:] == columns
     assert "hidden" not in table.rows[1]
 

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medcas_jax.metrics.bootstrap import Interval
+from medcas_jax.evaluation.bootstrap import Interval
+from medcas_jax.prediction.patient import PatientStory
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.report import charts, page
 from medcas_jax.report.cohort import write_cohort_report
 from medcas_jax.report.comparison.assembly import report_sections, write_report
-from medcas_jax.report.patient import PatientStory, write_patient_page
+from medcas_jax.report.patient import write_patient_page
 from medcas_jax.simulation.hospital import simulate_hospital
 from tests.browser import each_browser  # noqa: F401
 from tests.report.legibility import legibility_faults
@@ -54,7 +55,7 @@ def write_new_patient(path):
 def write_blocks(path):
     values = [Interval(-0.123, -0.234, 0.012)] * 7
     blocks = [
-        page.Table([*LABELS[:1], *"ABCDEFG"[:size]], [[label, *values[:size]] for label in LABELS])
+        page.PageTable([*LABELS[:1], *"ABCDEFG"[:size]], [[label, *values[:size]] for label in LABELS])
         for size in range(1, 8)
     ]
     for wide in (False, True):

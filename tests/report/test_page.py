@@ -4,7 +4,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from medcas_jax.metrics.bootstrap import Interval
+from medcas_jax.evaluation.bootstrap import Interval
 from medcas_jax.report import charts, page
 
 HOSTILE = '</svg><script>alert("x")</script> $\\frac{$ 病院 {{ 7 * 7 }}'
@@ -26,7 +26,7 @@ def test_users_text_stays_text_in_every_block():
         page.Heading(HOSTILE),
         page.Bullets([HOSTILE]),
         page.KeyFigures([page.KeyFigure(HOSTILE, HOSTILE, HOSTILE)]),
-        page.Table([HOSTILE] * 2, [[HOSTILE], [HOSTILE, f"1 ({HOSTILE})"]], HOSTILE, HOSTILE),
+        page.PageTable([HOSTILE] * 2, [[HOSTILE], [HOSTILE, f"1 ({HOSTILE})"]], HOSTILE, HOSTILE),
         *(page.Chart(drawing, HOSTILE) for drawing in drawings(HOSTILE)),
     ]
     html = page.render_page(HOSTILE, [page.Section(HOSTILE, blocks)] * 4, subtitle=HOSTILE, notices=[HOSTILE])

@@ -5,23 +5,24 @@ import re
 import numpy as np
 import pytest
 
-from medcas_jax.baselines.reference import REFERENCES
-from medcas_jax.evaluation import RunInfo, score, write_evaluation
-from medcas_jax.metrics.bootstrap import resample
-from medcas_jax.metrics.censoring import Status
-from medcas_jax.metrics.scores import resample_rows
-from medcas_jax.metrics.weights import stay_weights
+from medcas_jax.evaluation import results, score
+from medcas_jax.evaluation.bootstrap import resample
+from medcas_jax.evaluation.censoring import Status
+from medcas_jax.evaluation.findings import RunFindings, RunInfo
+from medcas_jax.evaluation.scores import resample_rows
+from medcas_jax.methods.baselines.reference import REFERENCES
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Outcome
+from medcas_jax.records.weights import stay_weights
 from medcas_jax.report import charts
 from medcas_jax.report.cohort import table_one_section
-from medcas_jax.report.page import Chart, Table
+from medcas_jax.report.page import Chart, PageTable
 from medcas_jax.report.run import curves, provenance, risk
-from medcas_jax.report.run.findings import Findings
+from medcas_jax.report.run.assembly import write_report
 from medcas_jax.report.run.subgroups import subgroup_section
 from medcas_jax.report.run.summary import summary_section
 from tests.browser import browser  # noqa: F401
-from tests.metrics.cohorts import random_cohort
+from tests.evaluation.cohorts import random_cohort
 from tests.report.legibility import legibility_faults
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -57,15 +58,18 @@ def with_readmissions(cohort, days_by_row):
 def findings_of(cohort, model):
     forecasts = with_references(cohort, model)
     scores = {name: score(cohort, forecast) for name, forecast in forecasts.items()}
-    return Findings(cohort, INFO, forecasts, scores, resample_rows(cohort, model.rows))
+    return RunFindings(cohort, INFO, forecasts, scores, resample_rows(cohort, model.rows))
 
 
 def first_table(section):
-    return next(block for block in section.blocks if isinstance(block, Table))
+    return next(block for block in section.blocks if isinstance(block, PageTable))
 
 
 def written(folder, cohort, model, info=INFO):
-    table = write_evaluation(folder, cohort, with_references(cohort, model), info)
+    findings = RunFindings.of(cohort, with_references(cohort, model), info)
+    results.write_metrics(folder / "metrics.json", findings)
+    write_report(folder / "report.html", findings, None)
+    table = results.summary(findings)
     metrics = json.loads((folder / "metrics.json").read_text(), parse_constant=pytest.fail)
     html = (folder / "report.html").read_text()
     assert not re.search(r"\b(nan|inf)\b", html + table)
@@ -209,7 +213,7 @@ def test_a_decision_curve_does_not_dip_under_calling_everyone_between_its_points
     drawn = []
     monkeypatch.setattr(charts, "lines", lambda series, *args, **kwargs: drawn.extend(series))
     risks, readmitted = np.repeat([0.45, 0.65], 100), np.arange(200) % 100 < np.repeat([45, 65], 100)
-    sample = curves.Sample(risks, None, Status(readmitted, np.ones(200)), resample(np.arange(200), 0))
+    sample = curves.Outcomes(risks, None, Status(readmitted, np.ones(200)), resample(np.arange(200), 0))
     curves.decision_chart({"model": sample}, "", same_rows=True)
     model, _, everyone = drawn
     assert np.all(np.interp(everyone.x[:14], model.x, model.y) >= everyone.y[:14] - 1e-9)
@@ -262,7 +266,7 @@ def test_a_group_with_few_readmissions_is_hidden_with_the_next_smallest():
 def test_forecasts_of_other_rows_are_refused(tmp_path):
     cohort, model = random_cohort(5)
     with pytest.raises(ValueError, match="same rows"):
-        write_evaluation(tmp_path, cohort, {"a": model, "b": model._replace(rows=model.rows[::-1])}, INFO)
+        RunFindings.of(cohort, {"a": model, "b": model._replace(rows=model.rows[::-1])}, INFO)
 
 
 def test_settings_and_training_are_put_in_words():

@@ -15,9 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from medcas_jax import files
 from medcas_jax.errors import UserError
 from medcas_jax.records.loading import load_cohort
+from medcas_jax.storage import files
 from medcas_jax.tables import limits
 from medcas_jax.tables.reading import read_batches, read_table
 from tests.records.invented import CLEAN, codes_of, rows

@@ -7,12 +7,11 @@ import jax
 import numpy as np
 from absl import flags
 
-from medcas_jax import batching, cli
-from medcas_jax.commands import device_flags
-from medcas_jax.model import medcas
+from medcas_jax.commands import cli, device_flags
+from medcas_jax.methods.neural import programs
+from medcas_jax.model.default import DefaultConfig
 from medcas_jax.model.network import Sizes
-from medcas_jax.neural import programs
-from medcas_jax.training import devices, step
+from medcas_jax.training import batching, devices, step
 from tests.model.invented import CODES, GROUPS, random_model, random_visits
 
 
@@ -22,9 +21,9 @@ def define_flags(values):
 
 
 def work(values):
-    writes = device_flags.start_jax(values)
+    device_flags.start_jax(values)
     visits = random_visits([4, 2, 3, 4, 4, 2, 3, 4, 4])  # Five rows, which two devices cannot share evenly.
-    config = medcas.MedcasConfig(marker_dim=6, state_dim=5, attention_dim=4, hidden_dim=8, beta=1.0)
+    config = DefaultConfig(marker_dim=6, state_dim=5, attention_dim=4, hidden_dim=8, beta=1.0)
     network, params, base = random_model(config, Sizes(CODES, GROUPS, GROUPS, 365.0), visits, scale=0.05)
     rows = np.flatnonzero(visits.has_wait)
     batches = batching.TrainingBatches(
@@ -36,7 +35,7 @@ def work(values):
     )
     result = program(devices.split(batches.build(batches.epoch(0, 0)[0])), devices.replicate(params))
     leaves = [np.ravel(np.asarray(leaf)) for leaf in jax.tree.leaves(result)]
-    if writes:
+    if devices.is_first_process():
         np.save(values.out, np.concatenate([[jax.device_count()], *leaves]))
 
 

@@ -6,27 +6,28 @@ import jax
 import numpy as np
 import pytest
 
-from medcas_jax import methods
 from medcas_jax.errors import UserError
-from medcas_jax.method import Problem
-from medcas_jax.model import medcas
+from medcas_jax.methods import registry
+from medcas_jax.methods.contract import Problem
+from medcas_jax.model.paper import Medcas, PaperConfig
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
-from medcas_jax.training import checkpoint, devices, loop
+from medcas_jax.storage import checkpoint
+from medcas_jax.training import devices, loop
 
 TRACED = []
 
 
-class Counted(medcas.Medcas):
+class Counted(Medcas):
     def __call__(self, batch, base, seed=None):
         if seed is not None:
             TRACED.append(batch.position.shape)
         return super().__call__(batch, base, seed)
 
 
-class CountedConfig(medcas.MedcasConfig):
+class CountedConfig(PaperConfig):
     def build(self, sizes):
         return Counted(self, sizes)
 
@@ -34,7 +35,7 @@ class CountedConfig(medcas.MedcasConfig):
 @pytest.fixture(scope="module")
 def prepared():
     cohort = load_cohort(simulate_hospital(200), rules=CohortRules(protocol="paper"))
-    method = methods.get_method("medcas", "paper", {"training": {"epochs": 4, "batch_patients": 16}})
+    method = registry.get_method("medcas", "paper", {"training": {"epochs": 4, "batch_patients": 16}})
     method = dataclasses.replace(method, network=CountedConfig(8, 4, 8, 4))
     course, state, _ = method.prepare(Problem.of(cohort, split_patients(cohort), 0), "medcas")
     start = jax.tree.map(np.array, state)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from medcas_jax import runs
 from medcas_jax.commands import simulate_ehr
+from medcas_jax.runs import saving
 
 ROOT = Path(__file__).resolve().parents[2]
 # Saving all the time makes it likely that a kill falls in a save.
@@ -60,7 +60,7 @@ def train(tmp_path_factory):
 def undisturbed(train, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     finish(train(out))
-    return runs.load_run(out)
+    return saving.load_run(out)
 
 
 def stop(process, out, number):
@@ -85,7 +85,7 @@ def test_a_killed_training_resumes_to_the_same_weights(train, undisturbed, tmp_p
     assert not (tmp_path / "run.json").exists()
     assert "other seed" in finish(train(tmp_path, "--seed=1"), 2)[1]
     assert "Resuming" in finish(train(tmp_path))[1]
-    resumed = runs.load_run(tmp_path)
+    resumed = saving.load_run(tmp_path)
     np.testing.assert_equal(resumed.params, undisturbed.params)
     assert resumed.history == undisturbed.history
 
@@ -105,7 +105,7 @@ def test_a_checkpoint_moves_from_two_devices_to_one_to_two_hosts(train, undistur
     assert "Report:" in first
     assert "Report:" not in second
     assert not unused.exists()
-    for name, curve in runs.load_run(out).history.curves.items():
+    for name, curve in saving.load_run(out).history.curves.items():
         np.testing.assert_allclose(curve, undisturbed.history.curves[name], rtol=2e-3)
 
 

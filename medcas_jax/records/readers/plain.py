@@ -20,7 +20,7 @@ from medcas_jax.records.readers.mapping import (
     ColumnMap,
     parse_columns,
 )
-from medcas_jax.records.readers.suggestions import Sample
+from medcas_jax.records.readers.suggestions import FirstRows
 from medcas_jax.records.source import KEYS, Source, covariate_columns
 from medcas_jax.tables import dates, headers, reading
 from medcas_jax.tables.formats import Frame
@@ -191,7 +191,7 @@ def _suggest(
             reading.read_sample(file.source, [*file.found.values(), "code"]) if has_spare else pl.DataFrame()
         )
         known = {name: own for name, column in known.items() for own in headers.fitting(rows.columns, column)}
-        samples[role] = Sample(rows, known)
+        samples[role] = FirstRows(rows, known)
     names = {name: list(theirs) for name, theirs in mapping.names.items()}
     have, overlooked = set(have), []
 

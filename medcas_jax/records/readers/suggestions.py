@@ -46,7 +46,7 @@ _LONGEST_USUAL_STAY = 60 * dates.DAY
 _GENERATION = 3650 * dates.DAY
 
 
-class Sample:
+class FirstRows:
     """The first rows of one table.
 
     Attributes:
@@ -85,7 +85,7 @@ class Sample:
         return next((column for column in self.spare() if self.rows[column].count() and test(column)), None)
 
 
-def look_alike(name: str, sample: Sample, visits: Sample) -> str | None:
+def look_alike(name: str, sample: FirstRows, visits: FirstRows) -> str | None:
     """The spare column of `sample` that seems to hold one of our names. `visits` is the table of visits."""
 
     def is_dates(column: str) -> bool:
@@ -125,7 +125,7 @@ def look_alike(name: str, sample: Sample, visits: Sample) -> str | None:
     return sample.by_name(name)
 
 
-def code_columns(sample: Sample) -> list[tuple[str, str]]:
+def code_columns(sample: FirstRows) -> list[tuple[str, str]]:
     """Pairs of a system and a pattern, for the spare columns that are named like diagnoses."""
     named = [one for one in sample.spare() if re.match(_CODE_NAME, headers.key(one))] or headers.fitting(
         sample.spare(), "code"
@@ -149,7 +149,7 @@ def _mostly(marks: pl.Series) -> bool:
     return bool(marks.count()) and marks.sum() >= _MOST * marks.count()
 
 
-def _earliest_dates(sample: Sample) -> str | None:
+def _earliest_dates(sample: FirstRows) -> str | None:
     """Of the columns of dates that are always filled, the earliest that is not of births."""
     filled = {
         one: times
@@ -164,7 +164,7 @@ def _earliest_dates(sample: Sample) -> str | None:
     )["column"][0]
 
 
-def _ends_stays(sample: Sample, column: str, strict: bool) -> bool:
+def _ends_stays(sample: FirstRows, column: str, strict: bool) -> bool:
     """Whether a column's dates follow the admissions. If `strict`, by days, and in most rows."""
     admit, times = sample.own_times("admit_time"), sample.times(column)
     if admit is None or times is None:
@@ -180,7 +180,7 @@ def _ends_stays(sample: Sample, column: str, strict: bool) -> bool:
     )
 
 
-def _ends_lives(sample: Sample, column: str, visits: Sample) -> bool:
+def _ends_lives(sample: FirstRows, column: str, visits: FirstRows) -> bool:
     """Whether some patients have one date each in a column, and it is never before their last visit ended."""
     times, admit = sample.times(column), visits.own_times("admit_time")
     if (
@@ -206,11 +206,11 @@ def _ends_lives(sample: Sample, column: str, visits: Sample) -> bool:
     return not given["id"].is_duplicated().any() and _mostly(both["time"].dt.date() >= both["seen"].dt.date())
 
 
-def _statuses(sample: Sample, column: str) -> pl.Series:
+def _statuses(sample: FirstRows, column: str) -> pl.Series:
     return details.known_statuses(sample.rows[column].drop_nulls())
 
 
-def _is_status(sample: Sample, column: str) -> bool:
+def _is_status(sample: FirstRows, column: str) -> bool:
     """Small numbers are statuses only if all are a claim's, most are "home", and some patients died."""
     found, is_numbers = _statuses(sample, column), matches(sample.rows[column], r"^\d+$").any()
     kinds = set(found.unique())

@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from medcas_jax.metrics.scores import at_time
+from medcas_jax.comparison.findings import MAIN, ComparisonFindings
+from medcas_jax.evaluation.findings import ROUGH_BELOW
+from medcas_jax.evaluation.scores import at_time
 from medcas_jax.report.cohort import SIMULATED
 from medcas_jax.report.cohort_flow import flow_section
 from medcas_jax.report.comparison import figures, sheets, verdicts
-from medcas_jax.report.comparison.findings import MAIN, Findings
-from medcas_jax.report.page import Block, Cell, Paragraph, Section, Table, write_page
+from medcas_jax.report.page import Block, Cell, PageTable, Paragraph, Section, write_page
 from medcas_jax.report.run import provenance
-from medcas_jax.report.run.findings import ROUGH_BELOW
 
 _WAIT_TEXT = "The error in log(1 + days), over waits that ended in a readmission{within}. Lower is better."
 _GROUPS_TEXT = (
@@ -28,14 +28,14 @@ _SWEEP_TEXT = (
 )
 
 
-def write_report(path: Path, findings: Findings, sections: Sequence[Section]) -> None:
+def write_report(path: Path, findings: ComparisonFindings, sections: Sequence[Section]) -> None:
     title = "MEDCAS and other methods, compared" if findings.has_main else "Methods compared"
     write_page(
         path, title, sections, subtitle=f"Data: {findings.cohort.source}", notices=[*_notices(findings)]
     )
 
 
-def report_sections(findings: Findings) -> list[Section]:
+def report_sections(findings: ComparisonFindings) -> list[Section]:
     cohort, tables = findings.cohort, sheets.result_sheets(findings)
 
     def results(name: str, *charted: str) -> list[Block]:
@@ -55,7 +55,9 @@ def report_sections(findings: Findings) -> list[Section]:
     def told(text: str, blocks: list[Block]) -> list[Block]:
         return [Paragraph(text), *blocks] if blocks else []
 
-    within = "" if cohort.rules.protocol == "paper" else f" within {cohort.rules.horizon_days:g} days"
+    within = (
+        "" if not cohort.rules.traits.follows_discharges else f" within {cohort.rules.horizon_days:g} days"
+    )
     groups = [*results("table_4_groups", sheets.RECALL), *results("new_groups")]
     risks = [at_time(kind, days) for days in findings.risk_days for kind in ("auc", "brier")]
     sweeps = [
@@ -78,7 +80,7 @@ def report_sections(findings: Findings) -> list[Section]:
     return [section for section in sections if section.blocks]
 
 
-def _side_by_side(values: Table, differences: Table) -> Table:
+def _side_by_side(values: PageTable, differences: PageTable) -> PageTable:
     """Joins the tables of one metric. MEDCAS, which has no difference, is the last row of `values`."""
     changes = {row[0]: row[1] for row in differences.rows}
     return dataclasses.replace(
@@ -90,7 +92,7 @@ def _side_by_side(values: Table, differences: Table) -> Table:
     )
 
 
-def _notices(findings: Findings) -> Iterator[str]:
+def _notices(findings: ComparisonFindings) -> Iterator[str]:
     if findings.cohort.simulated:
         yield SIMULATED
     if findings.is_rough:
@@ -99,7 +101,7 @@ def _notices(findings: Findings) -> Iterator[str]:
         yield f"{name} failed, and is left out of the tables. {reason}"
 
 
-def _settings_section(findings: Findings) -> Section:
+def _settings_section(findings: ComparisonFindings) -> Section:
     tuned: list[list[Cell]] = []
     for name, result in findings.results.items():
         if result.trials and name in (*findings.models, MAIN):
@@ -110,7 +112,9 @@ def _settings_section(findings: Findings) -> Section:
     note = "The chosen setting had the lowest loss on validation patients."
     if any(name.startswith("counts") for name in findings.results):
         note += " The models on counts run their own search."
-    blocks: list[Block] = [Table(["Model", "Chosen", "Trials"], tuned, "Tuning", note, 2)] if tuned else []
+    blocks: list[Block] = (
+        [PageTable(["Model", "Chosen", "Trials"], tuned, "Tuning", note, 2)] if tuned else []
+    )
     networks = {name: own for name, own in findings.settings.items() if name in (*findings.models, MAIN)}
     rows = [
         ["Fingerprint of the data", findings.cohort.fingerprint],
@@ -120,5 +124,5 @@ def _settings_section(findings: Findings) -> Section:
         ["Software", ", ".join(provenance.versions())],
     ]
     return Section(
-        "Tuning and settings", [*blocks, Table(["Item", "Value"], rows, "Settings", text_columns=2)]
+        "Tuning and settings", [*blocks, PageTable(["Item", "Value"], rows, "Settings", text_columns=2)]
     )

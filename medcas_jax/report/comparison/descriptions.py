@@ -1,5 +1,10 @@
 """What each method is, in a line for a reader who has not met it."""
 
+import numpy as np
+
+from medcas_jax.comparison.findings import ComparisonFindings
+from medcas_jax.report.cohort_flow import shows_total
+
 ABLATIONS = {
     "medcas-1": ("no cascade", "MEDCAS without its attention to the earlier visits that set one off."),
     "medcas-2": ("no graph", "MEDCAS without the graph that ties visits to their codes."),
@@ -39,3 +44,11 @@ def describe(name: str) -> str:
         return _METHODS.get(name, "")
     inputs = " and ".join(_FEATURES[feature] for feature in features.split("+"))
     return f"{_LEARNERS[learner]} of the wait on {inputs}."
+
+
+def described_stays(findings: ComparisonFindings) -> np.ndarray:
+    """All stays; or only those forecast from, if the flow must leave out the number of all."""
+    stays = findings.cohort.stays
+    return np.flatnonzero(
+        stays["is_row"] | shows_total(findings.cohort.flow, len(stays), len(findings.split))
+    )

@@ -8,27 +8,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medcas_jax import files
-from medcas_jax.metrics.groups import GROUP_METRICS
-from medcas_jax.metrics.scores import at_time
+from medcas_jax.comparison.findings import LENGTH_BINS, MAIN, ComparisonFindings
+from medcas_jax.evaluation.groups import GROUP_METRICS
+from medcas_jax.evaluation.scores import at_time
 from medcas_jax.records.splits import split_table
 from medcas_jax.report.comparison import sheets
 from medcas_jax.report.comparison.assembly import report_sections, write_report
-from medcas_jax.report.comparison.findings import LENGTH_BINS, MAIN, Findings
 from medcas_jax.report.page import Chart, Section
+from medcas_jax.storage import files
 
 _FIGURES = ["estimate", "low", "high", "difference", "difference_low", "difference_high"]
 _SIMULATED = "Simulated patients. "
 
 
-def write_comparison(folder: Path, findings: Findings) -> str:
-    """Writes the results, tables, figures and `report.html`, and returns a short table for the terminal."""
+def results_table(findings: ComparisonFindings) -> pd.DataFrame:
+    """A row a model, and a column a metric."""
     rows = [
         [name, *(findings.value(name, metric).estimate for metric in findings.metrics)]
         for name in findings.models
     ]
+    return pd.DataFrame(rows, columns=["model", *findings.metrics])
+
+
+def write_comparison(folder: Path, findings: ComparisonFindings) -> str:
+    """Writes the results, tables, figures and `report.html`, and returns a short table for the terminal."""
     frames = {
-        "results": pd.DataFrame(rows, columns=["model", *findings.metrics]),
+        "results": results_table(findings),
         "intervals": _intervals(findings),
         "cold_start": _cold_start(findings),
         "tuning": _tuning(findings),
@@ -47,16 +52,16 @@ def write_comparison(folder: Path, findings: Findings) -> str:
     return _terminal_table(findings)
 
 
-def _figures(findings: Findings, name: str, metric: str, length_bin: int = -1) -> list[float]:
+def _figures(findings: ComparisonFindings, name: str, metric: str, length_bin: int = -1) -> list[float]:
     difference = [np.nan] * 3 if name == MAIN else findings.difference(name, metric, length_bin)
     return [*findings.value(name, metric, length_bin), *difference]
 
 
-def _given(findings: Findings, name: str, metrics: Any = None) -> list[str]:
+def _given(findings: ComparisonFindings, name: str, metrics: Any = None) -> list[str]:
     return [metric for metric in metrics or findings.metrics if findings.giving([name], [metric])]
 
 
-def _intervals(findings: Findings) -> pd.DataFrame:
+def _intervals(findings: ComparisonFindings) -> pd.DataFrame:
     rows = [
         [name, metric, *_figures(findings, name, metric), findings.seed_deviation(name, metric)]
         for name in findings.models
@@ -65,7 +70,7 @@ def _intervals(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["model", "metric", *_FIGURES, "seed_sd"])
 
 
-def _cold_start(findings: Findings) -> pd.DataFrame:
+def _cold_start(findings: ComparisonFindings) -> pd.DataFrame:
     # "3-5" would open as a date in a spreadsheet.
     rows = [
         [name, visits.replace("-", " to "), patients, metric, *_figures(findings, name, metric, number)]
@@ -76,7 +81,7 @@ def _cold_start(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["model", "visits", "patients", "metric", *_FIGURES])
 
 
-def _sweeps(findings: Findings) -> pd.DataFrame:
+def _sweeps(findings: ComparisonFindings) -> pd.DataFrame:
     rows = [
         [setting, float(value), metric, *_figures(findings, name, metric)]
         for setting, points in findings.sweeps.items()
@@ -86,7 +91,7 @@ def _sweeps(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["setting", "value", "metric", *_FIGURES])
 
 
-def _tuning(findings: Findings) -> pd.DataFrame:
+def _tuning(findings: ComparisonFindings) -> pd.DataFrame:
     rows = [
         {"model": name, "chosen": number == result.chosen, "validation_loss": trial["validation_loss"]}
         | trial["settings"]
@@ -97,7 +102,7 @@ def _tuning(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["model", "chosen", "validation_loss"])
 
 
-def _write_tables(folder: Path, findings: Findings) -> None:
+def _write_tables(folder: Path, findings: ComparisonFindings) -> None:
     source = _SIMULATED * findings.cohort.simulated
     tables: dict[str, Any] = {"table_2_data": (sheets.data_table(findings), None)}
     for name, sheet in sheets.result_sheets(findings).items():
@@ -119,12 +124,12 @@ def _write_figures(folder: Path, sections: Sequence[Section], simulated: bool) -
             file.write(chart.drawing.as_file(file_format, _SIMULATED * simulated + chart.caption))
 
 
-def _terminal_table(findings: Findings) -> str:
+def _terminal_table(findings: ComparisonFindings) -> str:
     metrics = [sheets.WAIT, sheets.RECALL, sheets.NEW_RECALL, "auc_micro"]
     metrics += [at_time("auc", days) for days in findings.risk_days[:1]]
     metrics = [metric for metric in metrics if findings.giving(findings.models, [metric])]
     rows = {name: name for name in findings.models if name in findings.results}
-    table = sheets.values_table(findings, sheets.Sheet("", "", rows, metrics), intervals=False)
+    table = sheets.values_table(findings, sheets.ResultTable("", "", rows, metrics), intervals=False)
     kind = "simulated " if findings.cohort.simulated else ""
     lines = [f"Scored on {findings.test_patients.sum():,} held-out {kind}patients:", sheets.as_text(table)]
     return "\n".join([*lines, *(f"{name} failed. {reason}" for name, reason in findings.failures.items())])

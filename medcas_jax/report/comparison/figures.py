@@ -7,23 +7,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from medcas_jax.report import charts, small_counts
+from medcas_jax import privacy
+from medcas_jax.comparison.findings import LENGTH_BINS, MAIN, ComparisonFindings, lower_is_better
+from medcas_jax.report import charts
 from medcas_jax.report.canvas import is_narrow
 from medcas_jax.report.comparison import sheets
-from medcas_jax.report.comparison.findings import LENGTH_BINS, MAIN, Findings, lower_is_better
-from medcas_jax.report.page import Block, Chart, Paragraph, Table
+from medcas_jax.report.comparison.descriptions import described_stays
+from medcas_jax.report.page import Block, Chart, PageTable, Paragraph
 
 _LENGTH_EDGES = np.array([1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 1e5])
 _MOST_LINES = 4  # MEDCAS and three more, in each of two charts, leave each method a colour of its own.
 
 
-def lengths_figure(findings: Findings) -> list[Block]:
+def lengths_figure(findings: ComparisonFindings) -> list[Block]:
     """Figure 2: patients by their number of visits. Lengths that few patients have are pooled."""
-    lengths = findings.cohort.stays["patient"].iloc[findings.described_stays].value_counts().to_numpy()
+    lengths = findings.cohort.stays["patient"].iloc[described_stays(findings)].value_counts().to_numpy()
     first, last = np.searchsorted(_LENGTH_EDGES, [lengths.min(), lengths.max()], "right")
     edges = _LENGTH_EDGES[first - 1 : last + 1]
     counts = np.histogram(lengths, edges)[0]
-    cuts = small_counts.pooled_cuts(counts)
+    cuts = privacy.pooled_cuts(counts)
     if len(cuts) < 3:
         return []
     heights = np.add.reduceat(counts, cuts[:-1]) / np.diff(edges[cuts])
@@ -44,7 +46,9 @@ def lengths_figure(findings: Findings) -> list[Block]:
     return [Chart(drawing, caption, "figure_2_lengths")]
 
 
-def differences_figure(findings: Findings, sheet: sheets.Sheet, metric: str, *, wide: bool) -> list[Block]:
+def differences_figure(
+    findings: ComparisonFindings, sheet: sheets.ResultTable, metric: str, *, wide: bool
+) -> list[Block]:
     rows = {
         text: name
         for text, name in sheet.rows.items()
@@ -68,10 +72,10 @@ def differences_figure(findings: Findings, sheet: sheets.Sheet, metric: str, *, 
     return [Chart(drawing, caption, f"{sheet.file_name}_{metric}")]
 
 
-def cold_start_blocks(findings: Findings) -> list[Block]:
+def cold_start_blocks(findings: ComparisonFindings) -> list[Block]:
     """Figure 5 and its numbers, without the bins that hold too few patients to show."""
     counts = findings.test_patients
-    shown = np.flatnonzero(((counts > 0) & ~small_counts.hidden_cells(counts))[1:]).tolist()
+    shown = np.flatnonzero(((counts > 0) & ~privacy.hidden_cells(counts))[1:]).tolist()
     if not shown:
         return []
     figures: list[Block] = []
@@ -91,15 +95,17 @@ def cold_start_blocks(findings: Findings) -> list[Block]:
                 *([name, *map(str, figures_)] for name, figures_ in values.items()),
             ]
             columns = ["Visits", *(LENGTH_BINS[bin_] for bin_ in shown)]
-            tables.append(Table(columns, rows, f"{sheets.title(metric)} by the patient's number of visits"))
+            tables.append(
+                PageTable(columns, rows, f"{sheets.title(metric)} by the patient's number of visits")
+            )
     text = (
         "Test patients are grouped by their number of visits in all, as in the paper's Figure 5. That "
-        f"number is known only afterwards, so no risk is scored here. {small_counts.HIDDEN_NOTE}"
+        f"number is known only afterwards, so no risk is scored here. {privacy.HIDDEN_NOTE}"
     )
     return [Paragraph(text), *figures, *tables] if figures else []
 
 
-def sweep_figures(findings: Findings, setting: str) -> list[Block]:
+def sweep_figures(findings: ComparisonFindings, setting: str) -> list[Block]:
     """Figure 6 for one setting, as paired differences from the default."""
     points = {value: name for value, name in findings.sweeps[setting].items() if value > 0}
     blocks: list[Block] = []

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from medcas_jax.metrics.bootstrap import Interval
-from medcas_jax.metrics.groups import TOP_K
-from medcas_jax.metrics.scores import at_time
-from medcas_jax.report import small_counts
-from medcas_jax.report.comparison.descriptions import ABLATIONS
-from medcas_jax.report.comparison.findings import MAIN, Findings, is_ablation
-from medcas_jax.report.page import Table
+from medcas_jax import privacy
+from medcas_jax.comparison.findings import MAIN, ComparisonFindings, is_ablation
+from medcas_jax.evaluation.bootstrap import Interval
+from medcas_jax.evaluation.groups import TOP_K
+from medcas_jax.evaluation.scores import at_time
+from medcas_jax.report.comparison.descriptions import ABLATIONS, described_stays
+from medcas_jax.report.page import PageTable
 
 WAIT, RECALL, NEW_RECALL = "rmse_log_days", f"recall_at_{TOP_K[0]}", f"recall_new_at_{TOP_K[0]}"
 _STANDINGS = {1: " better", 0: "", -1: " worse"}
@@ -29,7 +29,7 @@ _LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicir
 FIGURES, CHANGES = ".4f", "+.4f"
 
 
-class Sheet(NamedTuple):
+class ResultTable(NamedTuple):
     """A table of results, with a row for each of `rows`: its label, and the name of its result."""
 
     file_name: str
@@ -49,7 +49,7 @@ def label(name: str) -> str:
     return f"{name} ({ABLATIONS[name][0]})" if name in ABLATIONS else name
 
 
-def result_sheets(findings: Findings) -> dict[str, Sheet]:
+def result_sheets(findings: ComparisonFindings) -> dict[str, ResultTable]:
     """By file name, the tables that have anything in them, without their empty rows and columns."""
     main = [MAIN] if MAIN in findings.models else []
     rivals = {name: name for name in (*findings.baselines, *main)}
@@ -58,24 +58,28 @@ def result_sheets(findings: Findings) -> dict[str, Sheet]:
     new = [f"recall_new_at_{k}" for k in TOP_K]
     risks = [at_time(kind, days) for days in findings.risk_days for kind in ("auc", "brier")]
     sheets = [
-        Sheet("table_3_time", "The wait until the next visit (the paper's Table III)", rivals, [WAIT]),
-        Sheet(
+        ResultTable("table_3_time", "The wait until the next visit (the paper's Table III)", rivals, [WAIT]),
+        ResultTable(
             "table_4_groups",
             "The next visit's groups (the paper's Table IV)",
             rivals,
             [*groups, "log_loss_groups"],
         ),
-        Sheet("new_groups", "Groups that are new to the patient", rivals, new),
-        Sheet("risks", "The risk of readmission", rivals, risks),
+        ResultTable("new_groups", "Groups that are new to the patient", rivals, new),
+        ResultTable("risks", "The risk of readmission", rivals, risks),
     ]
     if ablations:
         rows = ablations | {name: name for name in main}
-        sheets.append(Sheet("table_5_ablations", "Ablations (the paper's Table V)", rows, [WAIT, *groups]))
+        sheets.append(
+            ResultTable("table_5_ablations", "Ablations (the paper's Table V)", rows, [WAIT, *groups])
+        )
     for setting, points in findings.sweeps.items():
         rows = {
             f"{setting}={value:g}" + " (default)" * (name == MAIN): name for value, name in points.items()
         }
-        sheets.append(Sheet(f"sweep_{setting}", f"MEDCAS by {setting}", rows, [WAIT, RECALL, "auc_micro"]))
+        sheets.append(
+            ResultTable(f"sweep_{setting}", f"MEDCAS by {setting}", rows, [WAIT, RECALL, "auc_micro"])
+        )
     trimmed = (
         sheet._replace(
             rows={text: name for text, name in sheet.rows.items() if findings.giving([name], sheet.metrics)},
@@ -86,17 +90,17 @@ def result_sheets(findings: Findings) -> dict[str, Sheet]:
     return {sheet.file_name: sheet for sheet in trimmed if sheet.rows}
 
 
-def values_table(findings: Findings, sheet: Sheet, intervals: bool = True) -> Table:
+def values_table(findings: ComparisonFindings, sheet: ResultTable, intervals: bool = True) -> PageTable:
     def cell(name: str, metric: str) -> str:
         value = findings.value(name, metric)
         return _text(value if intervals else Interval(value.estimate), FIGURES)
 
     rows = [[text, *(cell(name, metric) for metric in sheet.metrics)] for text, name in sheet.rows.items()]
     strong = [place for place, name in enumerate(sheet.rows.values()) if name == MAIN]
-    return Table(["Model", *map(title, sheet.metrics)], rows, sheet.caption, strong_rows=strong)
+    return PageTable(["Model", *map(title, sheet.metrics)], rows, sheet.caption, strong_rows=strong)
 
 
-def differences_table(findings: Findings, sheet: Sheet) -> Table | None:
+def differences_table(findings: ComparisonFindings, sheet: ResultTable) -> PageTable | None:
     """Each method less MEDCAS, if there are both. A difference beyond chance says which way it goes."""
     others = {text: name for text, name in sheet.rows.items() if name != MAIN}
     if not findings.has_main or not others:
@@ -112,17 +116,17 @@ def differences_table(findings: Findings, sheet: Sheet) -> Table | None:
         marked += [(place, column) for column, standing in enumerate(standings, 1) if standing]
     note = "Better and worse mark a method that differs from MEDCAS beyond chance. The rest may be chance."
     columns, caption = ["Model", *map(title, sheet.metrics)], f"{sheet.caption}: each less MEDCAS"
-    return Table(columns, rows, caption, note if marked else "", strong_cells=marked)
+    return PageTable(columns, rows, caption, note if marked else "", strong_cells=marked)
 
 
-def data_table(findings: Findings) -> Table:
+def data_table(findings: ComparisonFindings) -> PageTable:
     """The paper's Table II."""
-    cohort, stays = findings.cohort, findings.described_stays
+    cohort, stays = findings.cohort, described_stays(findings)
     patients = cohort.stays["patient"].iloc[stays].nunique()
-    mean = small_counts.HIDDEN if small_counts.is_small(patients) else f"{len(stays) / patients:.2f}"
+    mean = privacy.HIDDEN if privacy.is_small(patients) else f"{len(stays) / patients:.2f}"
     rows = [
-        ["Patients", small_counts.format_count(patients)],
-        ["Visits", small_counts.format_count(len(stays))],
+        ["Patients", privacy.format_count(patients)],
+        ["Visits", privacy.format_count(len(stays))],
         ["Visits a patient, mean", mean],
     ]
     for kind, matrix in (("codes", cohort.codes[stays]), ("groups", cohort.groups[stays])):
@@ -133,20 +137,20 @@ def data_table(findings: Findings) -> Table:
             [f"{kind.capitalize()} a visit, most", f"{counts.max():,}"],
         ]
     what = "The data" if len(stays) == len(cohort.stays) else "The visits forecast from"
-    return Table(["Statistic", "Value"], rows, f"{what} (the paper's Table II)")
+    return PageTable(["Statistic", "Value"], rows, f"{what} (the paper's Table II)")
 
 
-def as_frame(table: Table) -> pd.DataFrame:
+def as_frame(table: PageTable) -> pd.DataFrame:
     return pd.DataFrame(table.rows, columns=list(table.columns))
 
 
-def as_text(table: Table) -> str:
+def as_text(table: PageTable) -> str:
     lines = [table.columns, *table.rows]
     widths = [max(len(str(cell)) for cell in column) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, map(str, line), widths)).rstrip() for line in lines)
 
 
-def as_latex(table: Table, note: str = "") -> str:
+def as_latex(table: PageTable, note: str = "") -> str:
     """A `table` environment that needs the booktabs package. An interval goes on a line under its figure."""
 
     def line(cells: Sequence[str]) -> str:

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from medcas_jax.metrics.scores import at_time
+from medcas_jax.comparison.findings import MAIN, ComparisonFindings, lower_is_better
+from medcas_jax.evaluation.scores import at_time
+from medcas_jax.privacy import format_size
 from medcas_jax.report.comparison import sheets
 from medcas_jax.report.comparison.descriptions import describe
-from medcas_jax.report.comparison.findings import MAIN, Findings, lower_is_better
-from medcas_jax.report.page import Block, Paragraph, Section, Table
-from medcas_jax.report.small_counts import format_size
+from medcas_jax.report.page import Block, PageTable, Paragraph, Section
 
 _VERDICTS = {1: "better", -1: "worse", 0: "not clearly different"}
 _TOO_FEW = "too few patients to say"
 
 
-def summary_section(findings: Findings) -> Section:
+def summary_section(findings: ComparisonFindings) -> Section:
     patients = format_size(findings.test_patients.sum(), "test patients")
     text = (
         f"Every method learned from the same training patients, and is scored on the same {patients}. "
@@ -31,14 +31,14 @@ def summary_section(findings: Findings) -> Section:
     if rows := [row for metric in _measures(findings) if (row := _against_best(findings, metric))]:
         note = "The best baseline is picked by its test figure, which favours it a little."
         columns = ["Measure", "MEDCAS is", "Best baseline", "Its figure", "MEDCAS's", "Baseline less MEDCAS"]
-        blocks.append(Table(columns, rows, "MEDCAS against the best baseline", note, text_columns=3))
+        blocks.append(PageTable(columns, rows, "MEDCAS against the best baseline", note, text_columns=3))
     names = [name for name in dict.fromkeys([MAIN, *findings.models]) if name in findings.results]
     methods = [[sheets.label(name), describe(name), verdict(findings, name)] for name in names]
-    blocks.append(Table(["Method", "What it is", "Verdict"], methods, "Each method", text_columns=3))
+    blocks.append(PageTable(["Method", "What it is", "Verdict"], methods, "Each method", text_columns=3))
     return Section("Summary", blocks)
 
 
-def verdict(findings: Findings, name: str) -> str:
+def verdict(findings: ComparisonFindings, name: str) -> str:
     """How a method stands to MEDCAS. MEDCAS, or any where it did not run, is set against the best other."""
     rivals, whom = [MAIN], "MEDCAS"
     if name == MAIN:
@@ -60,18 +60,18 @@ def verdict(findings: Findings, name: str) -> str:
     )
 
 
-def _measures(findings: Findings) -> list[str]:
+def _measures(findings: ComparisonFindings) -> list[str]:
     risks = [at_time(kind, days) for days in findings.risk_days for kind in ("auc", "brier")]
     return [sheets.WAIT, sheets.RECALL, sheets.NEW_RECALL, "auc_micro", "log_loss_groups", *risks]
 
 
-def _best(findings: Findings, names: Sequence[str], metric: str) -> str | None:
+def _best(findings: ComparisonFindings, names: Sequence[str], metric: str) -> str | None:
     choose = min if lower_is_better(metric) else max
     rivals = findings.giving(names, [metric])
     return choose(rivals, key=lambda name: findings.value(name, metric).estimate) if rivals else None
 
 
-def _against_best(findings: Findings, metric: str) -> list[str]:
+def _against_best(findings: ComparisonFindings, metric: str) -> list[str]:
     best = _best(findings, findings.baselines, metric)
     if best is None or not findings.giving([MAIN], [metric]):
         return []

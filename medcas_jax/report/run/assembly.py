@@ -4,18 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
+from medcas_jax.evaluation.findings import RunFindings, method_label
 from medcas_jax.report.cohort import SIMULATED, table_one_section
 from medcas_jax.report.cohort_flow import flow_section
 from medcas_jax.report.page import write_page
 from medcas_jax.report.run import provenance, risk
-from medcas_jax.report.run.findings import Findings, method_label
 from medcas_jax.report.run.next_visit import next_visit_section
 from medcas_jax.report.run.subgroups import subgroup_section
 from medcas_jax.report.run.summary import summary_section
 from medcas_jax.report.run.tripod import tripod_section
 
 
-def write_report(path: Path, findings: Findings, split: np.ndarray | None = None) -> None:
+def write_report(path: Path, findings: RunFindings, split: np.ndarray | None = None) -> None:
     cohort, info = findings.cohort, findings.info
     sections = {
         "summary": summary_section(findings),

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medcas_jax.metrics.bootstrap import Resamples, interval
-from medcas_jax.metrics.censoring import Status, Waits
-from medcas_jax.metrics.risk import net_benefit, quantiles
+from medcas_jax.evaluation.bootstrap import Resamples, interval
+from medcas_jax.evaluation.censoring import Status, Waits
+from medcas_jax.evaluation.risk import net_benefit, quantiles
+from medcas_jax.privacy import pooled_cuts
 from medcas_jax.report import charts
 from medcas_jax.report.page import Chart
-from medcas_jax.report.small_counts import pooled_cuts
 
 _MOST_BANDS = 10
 _CASES_A_BAND = 30
 
 
-class Sample(NamedTuple):
+class Outcomes(NamedTuple):
     """Some discharges: one method's risks at one time, and what happened."""
 
     risk: np.ndarray
@@ -33,7 +33,7 @@ def safe_cuts(bins: np.ndarray, num_bins: int, readmitted: np.ndarray) -> np.nda
 
 
 def calibration_chart(
-    samples: Mapping[str, Sample], time_days: float, caption: str, *, same_rows: bool
+    samples: Mapping[str, Outcomes], time_days: float, caption: str, *, same_rows: bool
 ) -> list[Chart]:
     """Returns a chart of observed against forecast risk, or none if no sample fills two bands.
 
@@ -57,7 +57,7 @@ def calibration_chart(
     return [Chart(drawing, caption)]
 
 
-def decision_chart(samples: Mapping[str, Sample], caption: str, *, same_rows: bool) -> list[Chart]:
+def decision_chart(samples: Mapping[str, Outcomes], caption: str, *, same_rows: bool) -> list[Chart]:
     """Returns a chart of net benefit, or none if no sample has a threshold that can be shown.
 
     Args:
@@ -92,7 +92,7 @@ def decision_chart(samples: Mapping[str, Sample], caption: str, *, same_rows: bo
     return [Chart(drawing, caption)]
 
 
-def _calibration_series(label: str, sample: Sample, time_days: float) -> charts.Series:
+def _calibration_series(label: str, sample: Outcomes, time_days: float) -> charts.Series:
     weights = sample.resamples.weights
     bands = int(np.clip(weights @ sample.status.readmitted // _CASES_A_BAND, 3, _MOST_BANDS))
     bins = np.searchsorted(quantiles(sample.risk, np.arange(1, bands) / bands, weights), sample.risk)
@@ -106,7 +106,7 @@ def _calibration_series(label: str, sample: Sample, time_days: float) -> charts.
     return charts.Series(label, forecast, estimate, low, high, markers=True)
 
 
-def _decision_series(label: str, sample: Sample, thresholds: np.ndarray) -> charts.Series:
+def _decision_series(label: str, sample: Outcomes, thresholds: np.ndarray) -> charts.Series:
     bins = np.searchsorted(thresholds[1:], sample.risk, "right")
     shown = thresholds[safe_cuts(bins, len(thresholds), sample.status.readmitted)[:-1]]
     draws = 100 * net_benefit(sample.risk, sample.status, sample.resamples, shown)

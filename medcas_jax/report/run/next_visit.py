@@ -1,11 +1,11 @@
 """The section on what the next visit is for, and when it comes."""
 
-from medcas_jax.metrics.groups import TOP_K
-from medcas_jax.report.page import Block, Cell, Paragraph, Section, Table
-from medcas_jax.report.run.findings import Findings, method_label
+from medcas_jax.evaluation.findings import RunFindings, method_label
+from medcas_jax.evaluation.groups import TOP_K
+from medcas_jax.report.page import Block, Cell, PageTable, Paragraph, Section
 
 
-def next_visit_section(findings: Findings) -> Section:
+def next_visit_section(findings: RunFindings) -> Section:
     recalls = {f"recall_at_{k}": f"Recall@{k}" for k in TOP_K}
     blocks = [
         *_compared(
@@ -28,14 +28,14 @@ def next_visit_section(findings: Findings) -> Section:
             {"rmse_log_days": "RMSE of log(1 + days)"},
             "The wait",
             "Over all waits from one admission to the next. Lower is better."
-            if findings.cohort.rules.protocol == "paper"
+            if not findings.cohort.rules.traits.follows_discharges
             else "Over the waits that ended in a readmission within the horizon. Lower is better.",
         ),
     ]
     return Section("The next visit", blocks or [Paragraph("There is no forecast of a next visit to score.")])
 
 
-def _compared(findings: Findings, metrics: dict[str, str], caption: str, note: str) -> list[Block]:
+def _compared(findings: RunFindings, metrics: dict[str, str], caption: str, note: str) -> list[Block]:
     """Returns a table of the methods and the paired differences, or none if the model has no value."""
     metrics = {
         metric: title for metric, title in metrics.items() if findings.model in findings.giving(metric)
@@ -59,4 +59,4 @@ def _compared(findings: Findings, metrics: dict[str, str], caption: str, note: s
         ]
         for name in methods[1:]
     ]
-    return [Table(["Method", *metrics.values()], rows, caption, note, strong_rows=[0])]
+    return [PageTable(["Method", *metrics.values()], rows, caption, note, strong_rows=[0])]

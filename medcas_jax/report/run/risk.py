@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from medcas_jax.metrics.risk import called
-from medcas_jax.metrics.scores import CALL_SHARES, at_time, capture_name
-from medcas_jax.report.page import Block, Cell, Paragraph, Section, Table
-from medcas_jax.report.run.curves import Sample, calibration_chart, decision_chart, safe_cuts
-from medcas_jax.report.run.findings import Findings, method_label
-from medcas_jax.report.small_counts import HIDDEN, HIDDEN_NOTE, format_count
+from medcas_jax.evaluation.findings import RunFindings, method_label
+from medcas_jax.evaluation.risk import called
+from medcas_jax.evaluation.scores import CALL_SHARES, at_time, capture_name
+from medcas_jax.privacy import HIDDEN, HIDDEN_NOTE, format_count
+from medcas_jax.report.page import Block, Cell, PageTable, Paragraph, Section
+from medcas_jax.report.run.curves import Outcomes, calibration_chart, decision_chart, safe_cuts
 
 _AT_RANDOM = "At random"
 _TOO_FEW = "There are too few readmissions to show {} without giving away a count under 11."
 
 
-def accuracy_section(findings: Findings) -> Section:
+def accuracy_section(findings: RunFindings) -> Section:
     rows: list[list[Cell]] = []
     strong = []
     for time in findings.statuses:
@@ -40,11 +40,11 @@ def accuracy_section(findings: Findings) -> Section:
         "training patients. A difference is the model's value less the reference's, on the same patients; "
         "one whose interval spans zero is not established."
     )
-    table = Table(columns, rows, note=_with_hidden_note(note, rows), strong_rows=strong)
+    table = PageTable(columns, rows, note=_with_hidden_note(note, rows), strong_rows=strong)
     return Section("Risk of readmission", [Paragraph(text), table])
 
 
-def calibration_section(findings: Findings) -> Section:
+def calibration_section(findings: RunFindings) -> Section:
     formats = {
         "observed": ".1%",
         "observed_expected": ".2f",
@@ -82,14 +82,14 @@ def calibration_section(findings: Findings) -> Section:
     )
     blocks: list[Block] = [
         Paragraph(text),
-        Table(columns, rows, note=_with_hidden_note("", rows), strong_rows=strong),
+        PageTable(columns, rows, note=_with_hidden_note("", rows), strong_rows=strong),
         Paragraph(bands if drawn else _TOO_FEW.format("calibration curves")),
         *drawn,
     ]
     return Section("Calibration drift" if findings.info.external else "Calibration", blocks)
 
 
-def action_section(findings: Findings) -> Section:
+def action_section(findings: RunFindings) -> Section:
     rows: list[list[Cell]] = []
     strong, drawn = [], []
     for time in findings.main_times:
@@ -118,14 +118,14 @@ def action_section(findings: Findings) -> Section:
             "If only some discharges can be followed up, this is the share of readmissions that the list "
             "would reach. Reaching a readmission is not the same as preventing it."
         ),
-        Table(columns, rows, note=_with_hidden_note("", rows), strong_rows=strong),
+        PageTable(columns, rows, note=_with_hidden_note("", rows), strong_rows=strong),
         Paragraph(text if drawn else _TOO_FEW.format("decision curves")),
         *drawn,
     ]
     return Section("Whom to call", blocks)
 
 
-def is_capture_open(findings: Findings, method: str, time_days: float) -> dict[float, bool]:
+def is_capture_open(findings: RunFindings, method: str, time_days: float) -> dict[float, bool]:
     """Returns, by the share called, whether what it reaches gives away no small count."""
     if time_days not in findings.open_times:
         return dict.fromkeys(CALL_SHARES, False)
@@ -136,9 +136,9 @@ def is_capture_open(findings: Findings, method: str, time_days: float) -> dict[f
     return {share: edge in cuts for edge, share in enumerate(CALL_SHARES, 1)}
 
 
-def _samples(findings: Findings, time_days: float) -> dict[str, Sample]:
+def _samples(findings: RunFindings, time_days: float) -> dict[str, Outcomes]:
     return {
-        method_label(name): Sample(risk, findings.waits, findings.statuses[time_days], findings.resamples)
+        method_label(name): Outcomes(risk, findings.waits, findings.statuses[time_days], findings.resamples)
         for name, risk in findings.risks(time_days).items()
     }
 

@@ -7,20 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from medcas_jax.metrics.bootstrap import Resamples, interval
-from medcas_jax.metrics.risk import called, risk_metrics
-from medcas_jax.report.page import Block, Cell, Heading, Paragraph, Section, Table
-from medcas_jax.report.run.curves import Sample, calibration_chart, decision_chart
-from medcas_jax.report.run.findings import ROUGH_BELOW, Findings, method_label
+from medcas_jax.evaluation.bootstrap import Resamples, interval
+from medcas_jax.evaluation.findings import ROUGH_BELOW, RunFindings, method_label
+from medcas_jax.evaluation.risk import called, risk_metrics
+from medcas_jax.privacy import FEWEST_PATIENTS, HIDDEN, HIDDEN_NOTE, OTHERS, common_values, hidden_rows
+from medcas_jax.report.page import Block, Cell, Heading, PageTable, Paragraph, Section
+from medcas_jax.report.run.curves import Outcomes, calibration_chart, decision_chart
 from medcas_jax.report.run.risk import is_capture_open
-from medcas_jax.report.small_counts import (
-    HIDDEN,
-    HIDDEN_NOTE,
-    OTHERS,
-    SMALLEST_SHOWN,
-    common_values,
-    hidden_rows,
-)
 
 _AGES = {"Under 18": 0, "18 to 44": 18, "45 to 64": 45, "65 to 79": 65, "80 or over": 80}
 _EARLIER_STAYS = {"None": 0, "1 or 2": 1, "3 to 5": 3, "6 or more": 6}
@@ -36,7 +29,7 @@ class _Group(NamedTuple):
     resamples: Resamples
 
 
-def subgroup_section(findings: Findings) -> Section:
+def subgroup_section(findings: RunFindings) -> Section:
     factors = dict(_factors(findings))
     blocks: list[Block] = [
         Paragraph(
@@ -77,7 +70,7 @@ def subgroup_section(findings: Findings) -> Section:
     return Section("By group of patients", blocks)
 
 
-def _factors(findings: Findings) -> Iterator[tuple[str, list[_Group]]]:
+def _factors(findings: RunFindings) -> Iterator[tuple[str, list[_Group]]]:
     stays = findings.cohort.stays.iloc[findings.rows]
     patient = findings.resamples.patient
     columns = {
@@ -120,7 +113,7 @@ def _hidden_groups(groups: list[_Group], cases: np.ndarray, earlier_cases: np.nd
     """Hides groups too small to judge, and those that give a small count away beside an earlier table."""
     sizes = np.array([len(group.members) for group in groups])
     patients = np.array([len(group.resamples.counts) for group in groups])
-    unfit = (np.min([patients, cases, sizes - cases], axis=0) < SMALLEST_SHOWN) | _hidden_sizes(groups)
+    unfit = (np.min([patients, cases, sizes - cases], axis=0) < FEWEST_PATIENTS) | _hidden_sizes(groups)
     since = cases if earlier_cases is None else cases - earlier_cases
     return hidden_rows(np.column_stack([cases, sizes - cases, since]), unfit)
 
@@ -129,13 +122,13 @@ def _hidden_sizes(groups: list[_Group]) -> np.ndarray:
     return hidden_rows(np.array([[len(group.members)] for group in groups]), np.zeros(len(groups), bool))
 
 
-def _sample(findings: Findings, group: _Group, time_days: float) -> Sample:
+def _sample(findings: RunFindings, group: _Group, time_days: float) -> Outcomes:
     waits, risk = findings.waits.subset(group.members), findings.risks(time_days)[findings.model]
-    return Sample(risk[group.members], waits, waits.status_at(time_days), group.resamples)
+    return Outcomes(risk[group.members], waits, waits.status_at(time_days), group.resamples)
 
 
 def _rows(
-    findings: Findings, groups: list[_Group], samples: dict[str, Sample], time_days: float
+    findings: RunFindings, groups: list[_Group], samples: dict[str, Outcomes], time_days: float
 ) -> Iterator[list[Cell]]:
     model_risk, *references = findings.risks(time_days).values()
     on_list = called(model_risk, _CALL_SHARE, findings.resamples.weights)
@@ -174,7 +167,7 @@ def _rows(
         ]
 
 
-def _table(findings: Findings, rows: list[list[Cell]], time_days: float) -> Table:
+def _table(findings: RunFindings, rows: list[list[Cell]], time_days: float) -> PageTable:
     aucs = [f"AUC, {method_label(name)}" for name in list(findings.risks(time_days))[:2]]
     columns = ["Group", "Discharges", "Expected", "Observed", "Slope", *aucs, "Brier score", "Reached"]
     note = (
@@ -182,10 +175,10 @@ def _table(findings: Findings, rows: list[list[Cell]], time_days: float) -> Tabl
         "Discharges are rounded up to tens. Reached is the share of the group's readmissions on one list "
         f"of the riskiest {_CALL_SHARE:.0%} of all discharges. {HIDDEN_NOTE}"
     )
-    return Table(columns, rows, f"Readmission within {time_days:g} days", note)
+    return PageTable(columns, rows, f"Readmission within {time_days:g} days", note)
 
 
-def _charts(title: str, samples: dict[str, Sample], time_days: float) -> list[Block]:
+def _charts(title: str, samples: dict[str, Outcomes], time_days: float) -> list[Block]:
     followed = [(label, sample) for label, sample in samples.items() if sample.status.weights.any()]
     lines = dict(followed[:_MOST_LINES])
     if len(lines) < 2:

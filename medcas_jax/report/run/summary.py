@@ -3,18 +3,18 @@
 import math
 from collections.abc import Iterator
 
-from medcas_jax.metrics.bootstrap import NOT_AVAILABLE
-from medcas_jax.metrics.scores import at_time, capture_name
+from medcas_jax.evaluation.bootstrap import NOT_AVAILABLE
+from medcas_jax.evaluation.findings import ROUGH_BELOW, RunFindings, method_label
+from medcas_jax.evaluation.scores import at_time, capture_name
+from medcas_jax.privacy import FEWEST_PATIENTS, HIDDEN, format_count, format_size
 from medcas_jax.report.page import Block, Bullets, KeyFigure, KeyFigures, Paragraph, Section
-from medcas_jax.report.run.findings import ROUGH_BELOW, Findings, method_label
 from medcas_jax.report.run.risk import is_capture_open
-from medcas_jax.report.small_counts import HIDDEN, SMALLEST_SHOWN, format_count, format_size
 
 _CALL_SHARE = 0.1
-_WHY_HIDDEN = f"It could give away a count under {SMALLEST_SHOWN}. metrics.json has it."
+_WHY_HIDDEN = f"It could give away a count under {FEWEST_PATIENTS}. metrics.json has it."
 
 
-def summary_section(findings: Findings) -> Section:
+def summary_section(findings: RunFindings) -> Section:
     info = findings.info
     whom = "from data other than its training data" if info.external else "whom it never saw in training"
     rows, patients = (
@@ -37,7 +37,7 @@ def summary_section(findings: Findings) -> Section:
     return Section("Summary", blocks)
 
 
-def _caution(findings: Findings) -> str:
+def _caution(findings: RunFindings) -> str:
     sizes = {"patients": findings.num_patients}
     for time in findings.main_times:
         readmitted = findings.statuses[time].readmitted
@@ -49,7 +49,7 @@ def _caution(findings: Findings) -> str:
     return f"The test has fewer than {ROUGH_BELOW} {scarce}. Its figures, and their intervals too, are rough."
 
 
-def _key_figures(findings: Findings) -> Iterator[KeyFigure]:
+def _key_figures(findings: RunFindings) -> Iterator[KeyFigure]:
     """A figure that cannot be given keeps its place, and says why."""
 
     def figure(metric: str, spec: str, label: str, why_absent: str) -> KeyFigure:
@@ -74,7 +74,7 @@ def _key_figures(findings: Findings) -> Iterator[KeyFigure]:
     yield figure("recall_at_10", ".0%", label, why_absent)
 
 
-def _against(findings: Findings, metric: str, spec: str, *, lower_is_better: bool = False) -> str:
+def _against(findings: RunFindings, metric: str, spec: str, *, lower_is_better: bool = False) -> str:
     """Says how the model compares with the best reference, and claims no more than the interval allows."""
     sign = -1 if lower_is_better else 1
     others = {name: findings.scores[name][metric].estimate for name in findings.giving(metric)}
@@ -89,9 +89,9 @@ def _against(findings: Findings, metric: str, spec: str, *, lower_is_better: boo
     return f" That is {verdict} the best reference ({method_label(best)}, {others[best]:{spec}})."
 
 
-def _ranking(findings: Findings) -> list[str]:
+def _ranking(findings: RunFindings) -> list[str]:
     if not findings.statuses:
-        if findings.cohort.rules.protocol == "paper":
+        if not findings.cohort.rules.traits.follows_discharges:
             return ["The paper's protocol learns only from waits that ended, so it gives no risks."]
         if not findings.gives_risks:
             return ["This model does not give every discharge a risk of readmission, so none is reported."]
@@ -105,7 +105,7 @@ def _ranking(findings: Findings) -> list[str]:
     ]
 
 
-def _calibration(findings: Findings) -> list[str]:
+def _calibration(findings: RunFindings) -> list[str]:
     scores, points = findings.scores[findings.model], []
     for time in sorted({*findings.main_times, *findings.open_times}):
         if time not in findings.open_times:
@@ -132,7 +132,7 @@ def _calibration(findings: Findings) -> list[str]:
     return points
 
 
-def _next_visit(findings: Findings) -> list[str]:
+def _next_visit(findings: RunFindings) -> list[str]:
     scores, points = findings.scores[findings.model], []
     if math.isfinite(recall := scores["recall_at_10"].estimate):
         points.append(
@@ -149,7 +149,7 @@ def _next_visit(findings: Findings) -> list[str]:
     return points
 
 
-def _unseen_codes(findings: Findings) -> list[str]:
+def _unseen_codes(findings: RunFindings) -> list[str]:
     info = findings.info
     if not info.external:
         return []

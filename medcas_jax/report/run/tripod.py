@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from medcas_jax.report.page import Cell, Paragraph, Section, Table
-from medcas_jax.report.run.findings import Findings
+from medcas_jax.evaluation.findings import RunFindings
+from medcas_jax.report.page import Cell, PageTable, Paragraph, Section
 
 
-def tripod_section(findings: Findings, sections: Mapping[str, Section]) -> Section:
+def tripod_section(findings: RunFindings, sections: Mapping[str, Section]) -> Section:
     """Returns the checklist, pointing only at those of `sections` that the report has."""
     numbers = {
         key: f"{section.title} ({number})" for number, (key, section) in enumerate(sections.items(), 1)
@@ -25,19 +25,19 @@ def tripod_section(findings: Findings, sections: Mapping[str, Section]) -> Secti
         "TRIPOD+AI checklist",
         [
             Paragraph("Where this report answers the items of the TRIPOD+AI statement (BMJ, 2024)."),
-            Table(["Item", "Topic", "Answer"], rows, text_columns=3),
+            PageTable(["Item", "Topic", "Answer"], rows, text_columns=3),
             Paragraph(left),
         ],
     )
 
 
-def _items(findings: Findings) -> list[tuple[str, str, str, str]]:
+def _items(findings: RunFindings) -> list[tuple[str, str, str, str]]:
     rules, external = findings.cohort.rules, findings.info.external
     outcome = (
         f"The next {'unplanned ' if rules.unplanned_only else ''}admission within {rules.horizon_days:g} "
         "days of a live discharge, with death competing, and the code groups of the next visit."
     )
-    if rules.protocol == "paper":
+    if not rules.traits.follows_discharges:
         outcome = "The days from one admission to the next, and the code groups of the next visit."
     use = "The saved model forecast every patient of this data, with no refitting."
     if not external:

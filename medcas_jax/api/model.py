@@ -1,0 +1,315 @@
+"""A trained model, and all that can be done with it.
+
+Data is a DataFrame in the plain format, a path or a `Cohort`. Further keywords say how to read it, as for
+`load_cohort`. A mistake raises `UserError`, and so does data whose inputs are not as in training, unless
+`allow_changes` names them. `out` names where to write, and `overwrite` lets an earlier result of ours go.
+"""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from medcas_jax.api import forecasting, outputs
+from medcas_jax.api.scoring import write_assessment
+from medcas_jax.errors import UserError
+from medcas_jax.evaluation import score
+from medcas_jax.forecast import Forecast
+from medcas_jax.prediction import embeddings, sampling, table
+from medcas_jax.records.loading import Data
+from medcas_jax.records.locations import input_paths, origin_of
+from medcas_jax.records.options import Date
+from medcas_jax.records.schema import Cohort
+from medcas_jax.runs import assessment, reading, saving
+from medcas_jax.runs.assessment import Assessment
+from medcas_jax.runs.run import Run
+from medcas_jax.storage import output
+from medcas_jax.storage.output import Out
+from medcas_jax.training import devices
+
+_log = logging.getLogger(__name__)
+
+
+class Model:
+    """A trained model, from `fit` or `load`.
+
+    Attributes:
+        run: Its weights, settings, vocabulary and rules.
+        folder: Where it was read from or written to, if anywhere.
+        summary: Its scores as a short table, if they were written when it was made.
+    """
+
+    def __init__(
+        self, run: Run, cohort: Cohort | None = None, folder: Path | None = None, summary: str | None = None
+    ) -> None:
+        self.run, self.folder, self.summary = run, folder, summary
+        self._cohort = cohort
+
+    def __repr__(self) -> str:
+        learned = "trained" if self.run.correction is None else "recalibrated"
+        return f"<Model {self.run.name}, {learned} on {self.run.origin['source']}>"
+
+    def predict(
+        self,
+        data: Data | None = None,
+        *,
+        days: Sequence[float] | None = None,
+        top: int = 10,
+        all_visits: bool = False,
+        as_of: Date | None = None,
+        patient: str | None = None,
+        reasons: table.Reasons = 0,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Forecasts from the last discharge of each patient who is alive and out of hospital.
+
+        Args:
+            data: The records.
+            days: The days of the risk columns, `p_7d` and so on. By default 30, 90, 180 and 365.
+            top: How many of the next visit's groups to give.
+            all_visits: Whether to forecast from every live discharge instead.
+            as_of: Uses only what was known then, and gives a ranked call list with the risks from then on.
+            patient: Only the patient with this id.
+            reasons: How many of the riskiest forecasts get the codes that moved them, `all` or `auto`.
+            out: A `.csv` file. A call list's weekly counts go beside it.
+            overwrite: Whether to replace those.
+            **options: How to read the data.
+
+        Returns:
+            The columns that `predict_medcas` writes. `attrs["notes"]` says who was left out, and what in the
+            data is new to the model. A call list has the rows of `weekly_readmissions` as `attrs["weeks"]`.
+        """
+        path, is_call_list = out and forecasting.as_path(out, ".csv"), as_of is not None and not all_visits
+        if path:
+            self._check_files(
+                [path, *[forecasting.weeks_path(path)] * is_call_list], data, options, overwrite
+            )
+        records, chosen, notes = forecasting.read(self.run, data, as_of, all_visits, patient, options)
+        prediction = table.predict(self.run, records, chosen, top, reasons, days)
+        if path and devices.is_first_process():
+            forecasting.write_table(path, prediction, is_call_list)
+        prediction.table.attrs |= {"notes": [*chosen.notes, *notes, *prediction.notes], "input_notes": notes}
+        if prediction.weeks is not None:
+            prediction.table.attrs["weeks"] = prediction.weeks.to_dict("records")
+        return prediction.table
+
+    def weekly_readmissions(self, data: Data, as_of: Date, **options: Any) -> pd.DataFrame:
+        """The readmissions to expect of the patients at home on `as_of`, by week, with intervals."""
+        weeks = self.predict(data, as_of=as_of, top=0, **options).attrs.get("weeks")
+        if weeks is None:
+            raise UserError(f"This run of {self.run.name} gives no risks, so it cannot count readmissions.")
+        return pd.DataFrame(weeks)
+
+    def write_patient_page(
+        self,
+        data: Data | None,
+        patient: str,
+        out: str | Path,
+        *,
+        top: int = 10,
+        as_of: Date | None = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> None:
+        """Writes one patient's forecast, history and reasons as an offline `.html` page."""
+        path = forecasting.as_path(out, ".html")
+        self._check_files([path], data, options, overwrite)
+        records = forecasting.read(self.run, data, as_of, False, patient, options)[0]
+        forecasting.write_page(path, self.run, records, patient, top)
+
+    def write_meds(
+        self,
+        data: Data | None,
+        out: str | Path,
+        *,
+        days: float = 30.0,
+        as_of: Date | None = None,
+        patient: str | None = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> tuple[int, int]:
+        """Writes every discharge's risk and outcome at `days` as `.parquet`, for `meds-evaluation` to score.
+
+        Returns:
+            How many were written, and how many were followed too briefly to have an outcome.
+        """
+        path = forecasting.as_path(out, ".parquet")
+        self._check_files([path], data, options, overwrite)
+        records, chosen, _ = forecasting.read(self.run, data, as_of, True, patient, options)
+        written = forecasting.write_meds(path, self.run, records, chosen.rows, days)
+        return written, len(chosen.rows) - written
+
+    def forecast(
+        self,
+        cohort: Cohort,
+        rows: np.ndarray,
+        times_days: np.ndarray,
+        *,
+        allow_changes: str | Sequence[str] = (),
+    ) -> Forecast:
+        """Forecasts as arrays, from `rows` of `cohort.stays` and at any days up to the horizon."""
+        cohort, horizon_days = (
+            reading.read_cohort(self.run, cohort, allow_changes),
+            self.run.rules.horizon_days,
+        )
+        rows, times_days, size = np.asarray(rows), np.asarray(times_days, float), len(cohort.stays)
+        are_whole = not rows.size or rows.dtype.kind in "iu"
+        if rows.ndim != 1 or not are_whole or np.any((rows < 0) | (rows >= size)):
+            raise UserError(f"rows must list positions in cohort.stays, from 0 to {size - 1}.")
+        if times_days.ndim != 1 or not np.all((times_days >= 0) & (times_days <= horizon_days)):
+            raise UserError(f"times_days must list days from 0 to the model's horizon of {horizon_days:g}.")
+        return self.run.forecast(cohort, rows.astype(int), times_days)
+
+    def sample(
+        self, data: Data, num_samples: int = 1, *, seed: int = 0, all_visits: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        """Draws what follows each discharge that `predict` forecasts from.
+
+        Returns:
+            A row a draw: `patient_id`, `visit_id`, `sample`, `outcome` (`readmitted`, `died`, or `none` by
+            the horizon), `days`, and after a readmission its `groups`, each drawn by its own chance.
+        """
+        records, chosen, _ = forecasting.read(self.run, data, None, all_visits, None, options)
+        return sampling.sample(self.run, records.cohort, chosen.rows, num_samples, seed)
+
+    def code_embeddings(self) -> pd.DataFrame:
+        """What each code adds to a visit's embedding, by the code's name. Rare codes have none."""
+        return embeddings.of_codes(self.run)
+
+    def visit_embeddings(self, data: Data, **options: Any) -> pd.DataFrame:
+        """The marker v of every stay (Eq. 1), by `patient_id` and `visit_id`."""
+        return embeddings.of_visits(self.run, reading.read_cohort(self.run, data, predicting=True, **options))
+
+    def patient_embeddings(self, data: Data, **options: Any) -> pd.DataFrame:
+        """The decoder's state s after each patient's last stay (Eq. 5), by `patient_id`."""
+        return embeddings.of_patients(
+            self.run, reading.read_cohort(self.run, data, predicting=True, **options)
+        )
+
+    def evaluate(
+        self,
+        data: Data | None = None,
+        *,
+        same_ids: bool | None = None,
+        out: Out = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Scores the model on its held-out patients, or on those of `data` that it did not learn from.
+
+        Args:
+            data: Other records.
+            same_ids: Whether an id names the same person as in training. By default it does if the two have
+                stays in common.
+            out: A folder for `metrics.json` and `report.html`, or `True` for a new one in `runs/`.
+            overwrite: Whether to replace an earlier result there.
+            **options: How to read the data.
+
+        Returns:
+            A row a metric: the `estimate`, and `low` and `high` of its 95% interval. With `out`, `attrs` has
+            the `folder`, and a `summary` to print.
+        """
+        found, folder, summary = self._assess(data, same_ids, False, out, overwrite, options)
+        intervals = score(found.sample.cohort, found.forecasts[self.run.name]).intervals
+        scores = pd.DataFrame(list(intervals.values()), pd.Index(intervals, name="metric"))
+        scores.attrs |= {"folder": folder, "summary": summary} if folder else {}
+        return scores
+
+    def recalibrate(
+        self,
+        data: Data | None = None,
+        *,
+        same_ids: bool | None = None,
+        out: Out = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> "Model":
+        """A model whose risks are corrected for the site that `data` comes from. See `evaluate`."""
+        found, folder, summary = self._assess(data, same_ids, True, out, overwrite, options)
+        return Model(found.run, found.sample.cohort, folder, summary)
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
+        """Writes a run that `load` and the commands open, with its report if it was fitted here."""
+        run = self.run
+        job = {"data": run.origin["fingerprint"], "settings": [run.name, dataclasses.asdict(run.method)]}
+        names = output.RUN if self._cohort is None else (*output.RUN, *output.SCORES)
+        inputs = input_paths(run.origin.get("options", {}))
+        with output.output_folder(output.Destination(folder, names, inputs, overwrite), "save", job) as out:
+            if self._cohort is None:
+                saving.write_run(run, out.results)
+            else:
+                write_assessment(
+                    out.results, assessment.assess(run, self._sample(None, None, {})), with_run=True
+                )
+        return out.folder
+
+    def _assess(
+        self,
+        data: Data | None,
+        same_ids: bool | None,
+        recalibrate: bool,
+        out: Out,
+        overwrite: bool,
+        options: dict[str, Any],
+    ) -> tuple[Assessment, Path | None, str | None]:
+        run, summary = self.run, None
+        if (
+            self.folder
+            and isinstance(out, str | Path)
+            and Path(out).expanduser().resolve() == self.folder.resolve()
+        ):
+            raise UserError(f"--out would replace the run in {self.folder}. Choose another folder.")
+        inputs = [*self._inputs(data, options), *input_paths(run.origin.get("options", {}))]
+        destination = output.destination(out, [*output.SCORES, *output.RUN * recalibrate], inputs, overwrite)
+        outputs.check(destination)
+        sample = self._sample(data, same_ids, options)
+        job = {
+            "run": [run.name, run.seed, run.origin["fingerprint"]],
+            "data": [sample.cohort.fingerprint, len(sample.rows)],
+            "recalibrate": recalibrate,
+        }
+        with outputs.claim(destination, "eval_medcas", job) as written:
+            origin = origin_of(data, options) if _names_data(data, options) else {}
+            found = assessment.assess(run, sample, recalibrate, origin)
+            if written:
+                parts = (write_assessment(written.results, found, recalibrate), "\n".join(found.remarks()))
+                summary = "\n\n".join(part for part in parts if part)
+        for note in () if destination else found.remarks(with_drift=False):
+            _log.warning(note)
+        return found, written and written.folder, summary
+
+    def _sample(self, data: Data | None, same_ids: bool | None, options: dict[str, Any]) -> assessment.Sample:
+        if not _names_data(data, options):
+            if self._cohort is None:
+                return assessment.own_sample(self.run, **options)
+            # Any changes in it were allowed when the model was made.
+            data, options = self._cohort, {"allow_changes": reading.changeable(self.run), **options}
+        return assessment.sample_of(self.run, reading.read_cohort(self.run, data, **options), same_ids)
+
+    def _inputs(self, data: Data | None, options: dict[str, Any]) -> list[Path]:
+        own = (
+            [self.folder / name for name in output.RUN if (self.folder / name).exists()]
+            if self.folder
+            else []
+        )
+        return [*own, *input_paths({"data": data, **options})]
+
+    def _check_files(
+        self, paths: Sequence[Path], data: Data | None, options: dict[str, Any], overwrite: bool
+    ) -> None:
+        outputs.check_files(paths, self._inputs(data, options), overwrite)
+
+
+def load(folder: str | Path) -> Model:
+    """Opens a run that `fit`, `Model.save`, `Model.recalibrate` or their commands wrote."""
+    return Model(saving.load_run(folder), folder=Path(folder).expanduser())
+
+
+def _names_data(data: Data | None, options: dict[str, Any]) -> bool:
+    return data is not None or options.get("dataset") is not None

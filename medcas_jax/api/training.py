@@ -1,0 +1,152 @@
+"""Training one model, comparing many, and setting a network up for a loop of your own."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from medcas_jax import runtime
+from medcas_jax.api import outputs
+from medcas_jax.api.model import Model
+from medcas_jax.api.scoring import write_assessment
+from medcas_jax.comparison import tuning
+from medcas_jax.comparison.plan import make_plan
+from medcas_jax.errors import UserError
+from medcas_jax.methods import registry
+from medcas_jax.methods.contract import Problem
+from medcas_jax.methods.neural.network_method import NetworkMethod
+from medcas_jax.methods.neural.workbench import Workbench
+from medcas_jax.model.gradients import Kernels
+from medcas_jax.records.loading import Data, as_cohort, protocol_of
+from medcas_jax.records.locations import input_paths, origin_of
+from medcas_jax.records.options import Date
+from medcas_jax.records.splits import split_cohort
+from medcas_jax.runs import assessment
+from medcas_jax.runs.run import fit_run
+from medcas_jax.settings import Seed, checked
+from medcas_jax.storage import output
+from medcas_jax.storage.output import Out
+
+_log = logging.getLogger(__name__)
+
+_TRAINING = ("epochs", "batch_patients", "learning_rate")
+_COMPARISON_TABLES = ("results", "intervals", "cold_start", "tuning", "split", "sweeps", "failures", "flow")
+
+
+def fit(
+    data: Data | None = None,
+    *,
+    model: str = "medcas",
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    split_date: Date | None = None,
+    out: Out = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Model:
+    """Trains a model, and holds 15% of the patients out for `Model.evaluate`.
+
+    Args:
+        data: The records. With none, a simulated hospital.
+        model: MEDCAS, an ablation or a baseline, by name.
+        seed: Of the split and the training.
+        settings: Changes to the method's settings, nested as in a saved run's `run.json`.
+        split_date: Holds out the patients first admitted from then on, and learns from what was known before.
+        out: A folder for the run and its report, or `True` for a new one in `runs/`. Stopped training
+            resumes there.
+        overwrite: Whether to replace an earlier result there.
+        **options: `epochs`, `batch_patients` and `learning_rate`, which by default follow from the data's
+            size, and any option of `load_cohort`. `preset="paper"` is the published model and protocol.
+    """
+    runtime.refuse_after_fork()
+    seed, training = checked("seed", seed, Seed), _take_training(options)
+    method = registry.with_training(
+        registry.get_method(model, protocol_of(data, options), settings), training
+    )
+    inputs = input_paths({"data": data, **options})
+    destination = output.destination(out, [*output.RUN, *output.SCORES], inputs, overwrite)
+    outputs.check(destination)
+    cohort, split = split_cohort(as_cohort(data, options), seed, split_date)
+    origin = {**origin_of(data, options), "split_date": split_date and str(split_date)}
+    job = {
+        "data": [cohort.fingerprint, dataclasses.asdict(cohort.rules)],
+        "settings": [model, dataclasses.asdict(method)],
+        "seed": seed,
+    }
+    summary = None
+    with outputs.claim(destination, "train_medcas", job) as written:
+        _log.info(
+            "Training %s on %s stays of %s patients.", model, f"{len(cohort.stays):,}", f"{len(split):,}"
+        )
+        run = fit_run(model, method, cohort, split, seed, written and written.scratch / "training", origin)
+        if destination:
+            found = assessment.assess(run, assessment.held_out(cohort, split))
+            summary = written and write_assessment(written.results, found, with_run=True)
+    return Model(run, cohort, written and written.folder, summary)
+
+
+def compare(
+    data: Data | None = None,
+    *,
+    models: Sequence[str] = (),
+    study: Sequence[str] = (),
+    trials: int = tuning.DEFAULT_TRIALS,
+    seed: int = 0,
+    seeds: int = 1,
+    jobs: int | None = None,
+    split_date: Date | None = None,
+    out: Out = True,
+    overwrite: bool = False,
+    **options: Any,
+) -> pd.DataFrame:
+    """Compares MEDCAS with its baselines and ablations on one split, and writes the paper's tables.
+
+    The arguments are the flags of `compare_medcas`, and `options` are those of `fit`.
+
+    Returns:
+        A row a model and a column a metric. `attrs` has the `folder`, and a `summary` to print.
+    """
+    from medcas_jax.comparison import study as studies
+    from medcas_jax.report.comparison.export import results_table, write_comparison
+
+    plan = make_plan(
+        protocol_of(data, options), models, study, _take_training(options), trials, range(seed, seed + seeds)
+    )
+    names = [*(f"{name}.csv" for name in _COMPARISON_TABLES), "tables", "figures", "report.html"]
+    destination = output.Destination(
+        None if isinstance(out, bool) else out, names, input_paths({"data": data, **options}), overwrite
+    )
+    output.check(destination)
+    cohort, split = split_cohort(as_cohort(data, options), seed, split_date)
+    job = {"data": [cohort.fingerprint, dataclasses.asdict(cohort.rules)], **plan.describe()}
+    with output.output_folder(destination, "compare_medcas", job) as written:
+        _log.info("Comparing on %s stays of %s patients.", f"{len(cohort.stays):,}", f"{len(split):,}")
+        findings = studies.compare(cohort, split, plan, written.scratch, jobs)
+        summary = write_comparison(written.results, findings)
+    table = results_table(findings).set_index("model")
+    table.attrs |= {"folder": written.folder, "summary": summary}
+    return table
+
+
+def workbench(
+    data: Data | None = None,
+    *,
+    model: str = "medcas",
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Workbench:
+    """An untrained network with its batches, built from the plain functions. See `fit` for the arguments."""
+    method = registry.get_method(model, protocol_of(data, options), settings)
+    method = registry.with_training(method, _take_training(options))
+    if not isinstance(method, NetworkMethod):
+        raise UserError(f"{model} is not a network. Choose MEDCAS, an ablation or a network baseline.")
+    problem = Problem.of(*split_cohort(as_cohort(data, options), seed), seed)
+    return method.workbench(problem, Kernels(), shards=1)
+
+
+def _take_training(options: dict[str, Any]) -> dict[str, Any]:
+    """Takes the fields of `Training` out of the options."""
+    return {name: value for name in _TRAINING if (value := options.pop(name, None)) is not None}

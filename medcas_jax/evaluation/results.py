@@ -1,0 +1,71 @@
+"""A model's scores as `metrics.json`, and as a table for the terminal."""
+
+import math
+from pathlib import Path
+
+from medcas_jax.evaluation.findings import RunFindings
+from medcas_jax.evaluation.groups import TOP_K
+from medcas_jax.evaluation.scores import (
+    Scores,
+    at_time,
+)
+from medcas_jax.storage import files
+
+FORMAT_VERSION = 1
+
+
+def write_metrics(path: Path, findings: RunFindings) -> None:
+    """Writes every estimate and interval. Unlike the report, it hides no small count."""
+    cohort, info = findings.cohort, findings.info
+    (_, model), *references = findings.scores.items()
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "model": info.model,
+        "cohort": {
+            "patients": cohort.stays["patient"].nunique(),
+            "visits": len(cohort.stays),
+            "discharges": cohort.stays["is_row"].sum(),
+            "simulated": cohort.simulated,
+            "fingerprint": cohort.fingerprint,
+        },
+        "training": {"epochs": info.epochs, "steps": info.steps, "best_epoch": info.best_epoch},
+        "scored": {
+            "patients": findings.num_patients,
+            "discharges": len(findings.rows),
+            "external": info.external,
+            "unseen_codes": info.unseen_codes,
+            "unseen_occurrences": info.unseen_occurrences,
+        },
+        "test": model.estimates,
+        "intervals": _bounds(model),
+        "baselines": {name: scores.estimates for name, scores in references},
+        "baseline_intervals": {name: _bounds(scores) for name, scores in references},
+        "difference_intervals": {name: _bounds(model - scores) for name, scores in references},
+    }
+    files.write_json(path, metrics)
+
+
+def _bounds(scores: Scores) -> dict[str, tuple[float, float]]:
+    return {name: (low, high) for name, (_, low, high) in scores.intervals.items() if math.isfinite(low)}
+
+
+def summary(findings: RunFindings) -> str:
+    titles = {"rmse_log_days": "RMSE of log days"} | {f"recall_at_{k}": f"Recall@{k}" for k in TOP_K}
+    titles["auc_micro"] = "Micro AUC"
+    for time in findings.main_times:
+        titles |= {
+            at_time("auc", time): f"AUC, {time:g} days",
+            at_time("brier", time): f"Brier, {time:g} days",
+        }
+    references = [name for name in findings.giving(*titles) if name != findings.model]
+    table = [["", f"{findings.model} (95% interval)", *references]]
+    for metric, title in titles.items():
+        if findings.giving(metric):
+            others = [findings.scores[name][metric].estimate for name in references]
+            cells = [f"{value:.3f}" if math.isfinite(value) else "-" for value in others]
+            table.append([title, findings.scores[findings.model][metric].format(), *cells])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in table]
+    kind = "held-out " * (not findings.info.external) + "simulated " * findings.cohort.simulated
+    heading = f"Scored on {len(findings.rows):,} {findings.unit} of {findings.num_patients:,} {kind}patients:"
+    return "\n".join(line.rstrip() for line in [heading, *lines])

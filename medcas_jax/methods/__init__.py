@@ -1,0 +1,1 @@
+"""What a method is, MEDCAS and each baseline as one, and the table of them all."""

@@ -1,0 +1,297 @@
+"""Any network as a method."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax import traverse_util
+from tqdm import tqdm
+
+from medcas_jax.errors import UserError
+from medcas_jax.forecast import Forecast
+from medcas_jax.inputs import encoding
+from medcas_jax.inputs.encoding import EncodedStays
+from medcas_jax.inputs.vocabulary import Vocabulary
+from medcas_jax.methods.contract import Fitted, Params, Problem
+from medcas_jax.methods.neural import base_rates, programs, waits
+from medcas_jax.methods.neural.workbench import Workbench
+from medcas_jax.model.gradients import Kernels
+from medcas_jax.model.network import BaseRates, Outputs, Sizes
+from medcas_jax.records.schema import Cohort
+from medcas_jax.records.weights import stay_weights
+from medcas_jax.settings import Count, NonNegative, Positive
+from medcas_jax.training import batching, devices, loop, step
+
+_BASE = "base_rates"
+_CPU_BLOCK_PAIRS = 128
+# An annealed training is meant to end at its best. A few validation patients cannot overrule that by chance:
+# an earlier epoch must beat it by this much loss, summed over them.
+_CHANCE_NATS = 40.0
+
+
+class _Scaling(NamedTuple):
+    """A setting for a cohort of the usual size, its power of the size, and its bounds."""
+
+    usual: float
+    power: float
+    least: float = 0.0
+    most: float = math.inf
+
+    def at(self, size: float) -> float:
+        return min(max(self.usual * size**self.power, self.least), self.most)
+
+
+_USUAL_ROWS, _EPOCHS = 25_000, (3, 40)
+_BATCH_VISITS, _STEPS = _Scaling(256, 0.5, 32, 1024), _Scaling(1400, 0.33)
+_WEIGHT_DECAY = _Scaling(0.35, -0.47, most=2.8)
+
+
+class NetworkConfig(Protocol):
+    """A frozen dataclass of a network's settings."""
+
+    def build(self, sizes: Sizes) -> nn.Module:
+        """The network: `(batch, base_rates, seed=None) -> (Outputs, Losses)`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """How a network is trained. What is `None` is set from the size of the data.
+
+    Attributes:
+        annealed: AdamW with a cosine schedule. If not, the paper's way: Adam at a fixed rate with an L2
+            penalty, and under the paper's protocol each patient counting equally (Eq. 13).
+        epochs: Passes over the training patients.
+        batch_patients: Patients in an average batch, or fewer.
+        learning_rate: Adam's step size, or its peak.
+        weight_decay: AdamW's decay, or the L2 coefficient.
+        decay_factor: Multiplies that, so that tuning can move a decay that is set from the data.
+    """
+
+    annealed: bool = True
+    epochs: Count | None = None
+    batch_patients: Count | None = None
+    learning_rate: Positive = 6e-3
+    weight_decay: NonNegative | None = None
+    decay_factor: NonNegative = 1.0
+
+
+PAPER_TRAINING = Training(
+    annealed=False, epochs=100, batch_patients=128, learning_rate=1e-3, weight_decay=1e-3
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkMethod:
+    """A network and how it is trained.
+
+    Attributes:
+        network: Its settings.
+        training: How it is trained.
+        edges: Whose edges its graph loss gets: the batch's `own` visits, or `random` ones (ablation 4).
+    """
+
+    network: NetworkConfig
+    training: Training = Training()
+    edges: Literal["own", "random"] | None = None
+
+    def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
+        course, state, base = self.prepare(problem, name)
+        params, history = loop.train(course, state, scratch)
+        return Fitted(traverse_util.flatten_dict({**params, _BASE: base._asdict()}, sep="/"), history)
+
+    def workbench(self, problem: Problem, kernels: Kernels, shards: int) -> Workbench:
+        """Builds the network, and batches the problem for so many devices."""
+        stays, training = encoding.encode(problem.cohort, problem.vocabulary), self.training
+        rows, validation_rows = (r[stays.has_wait[r]] for r in (problem.train_rows, problem.validation_rows))
+        if not len(rows) or not len(validation_rows):
+            raise UserError(f"Too few patients in {problem.cohort.source} have a wait to learn from.")
+        sizes = dataclasses.replace(_sizes(problem.vocabulary, problem.cohort), kernels=kernels)
+        weights, patients = stay_weights(problem.cohort), len(np.unique(rows - stays.position[rows]))
+        epochs, batch_visits, decay = _scale(training, math.ceil(weights[rows].sum()), patients)
+        batches = batching.TrainingBatches(
+            stays,
+            rows,
+            batch_visits=batch_visits,
+            epochs=epochs,
+            shards=shards,
+            weights=weights if sizes.gives_risks or training.annealed else None,
+            graph=self.edges,
+        )
+        base = base_rates.estimate(stays, rows, weights[rows], sizes)
+        held = (validation_rows, weights[validation_rows])
+        return Workbench(
+            self.network.build(sizes),
+            base,
+            stays,
+            batches,
+            *held,
+            epochs,
+            decay * training.decay_factor,
+            problem.seed,
+        )
+
+    def prepare(self, problem: Problem, name: str = "") -> tuple[loop.Course, step.State, BaseRates]:
+        """Batches the problem and compiles its programs."""
+        bench, training = self.workbench(problem, fastest_kernels(), jax.device_count()), self.training
+        network, base, batches, epochs = bench.network, bench.base_rates, bench.training, bench.epochs
+        held = [devices.split(batch, keep=True) for batch in bench.validation_batches(jax.device_count())]
+        seeds = np.random.SeedSequence(problem.seed).generate_state(2)
+        steps_in_all, rate, decay_rate = np.array(
+            [epochs * batches.steps_per_epoch, training.learning_rate, bench.weight_decay], np.float32
+        )
+        constants, schedule = devices.replicate(
+            (base, step.Schedule(steps_in_all, rate, decay_rate, seeds[0]))
+        )
+
+        examples = {lot.shape: lot for lot in batches.epoch(problem.seed, 0)}
+        start = (np.array([0, seeds[1]], np.uint32), bench.example(), base)
+        # Tracing holds the interpreter's lock and compiling does not, so programs compile side by side.
+        with ThreadPoolExecutor() as pool:
+            lowered = programs.initialise(network, training.annealed).lower(*start)
+            shapes, initialise = devices.like_replicated(lowered.out_info), pool.submit(lowered.compile)
+            program = programs.train_step(network, training.annealed)
+            steps = {
+                shape: pool.submit(
+                    program.lower(devices.split(batches.build(lot)), shapes, constants, schedule).compile
+                )
+                for shape, lot in examples.items()
+            }
+            validate = programs.validate(network).lower(held[0], shapes.params, constants).compile()
+
+        def take_step(lot: batching.Lot, state: step.State) -> step.State:
+            return steps[lot.shape].result()(devices.split(batches.build(lot)), state, constants, schedule)
+
+        course = loop.Course(
+            name=name,
+            epochs=epochs,
+            tolerance=_CHANCE_NATS / bench.validation_weights.sum() if training.annealed else 0.0,
+            lots=lambda epoch: batches.epoch(problem.seed, epoch),
+            step=take_step,
+            validate=lambda params: np.sum([validate(batch, params, constants) for batch in held], 0, float),
+        )
+        return course, initialise.result()(*start), base
+
+    def forecast(
+        self, params: Params, vocabulary: Vocabulary, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray
+    ) -> Forecast:
+        return self.summarise(
+            self.outputs(params, vocabulary, cohort, rows), vocabulary, cohort, rows, times_days
+        )
+
+    def summarise(
+        self, outputs: Any, vocabulary: Vocabulary, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray
+    ) -> Forecast:
+        """The forecast that the network's `outputs` for these rows amount to."""
+        forecast = Forecast(rows, np.asarray(times_days, float), vocabulary.target_names, outputs.group_probs)
+        if outputs.hazard is not None:
+            wait = waits.summarise(outputs.hazard, times_days, _sizes(vocabulary, cohort).horizon_days)
+            return forecast._replace(**wait._asdict())
+        if outputs.mean_log_days is not None:
+            mean_log_days = np.maximum(outputs.mean_log_days, 0)
+            return forecast._replace(mean_log_days=mean_log_days, expected_days=np.expm1(mean_log_days))
+        return forecast
+
+    def outputs(
+        self,
+        params: Params,
+        vocabulary: Vocabulary,
+        cohort: Cohort,
+        rows: np.ndarray,
+        internals: Sequence[str] = (),
+        visits: EncodedStays | None = None,
+    ) -> Any:
+        """The network's `Outputs` for `rows`, as NumPy arrays in that order.
+
+        Args:
+            params: What `fit` learned.
+            vocabulary: The vocabulary that it learned with.
+            cohort: The records.
+            rows: The stays to forecast from.
+            internals: Which of `Outputs.internals` to compute.
+            visits: The cohort already encoded, or edited visits to forecast from in its place.
+        """
+        visits = encoding.encode(cohort, vocabulary) if visits is None else visits
+        program = programs.outputs(self.network.build(_sizes(vocabulary, cohort)), tuple(internals))
+        constants = _on_devices(_Weights(params))
+        # With no rows, the first stay is run to learn the outputs' shapes.
+        lots = batching.forecast_lots(visits, rows if len(rows) else np.array([0]), jax.device_count())
+        results = (program(devices.split(batching.build(visits, lot)), *constants) for lot in lots)
+        if len(lots) > 1:
+            results = tqdm(
+                results, "Forecasting", len(lots), leave=False, unit="batch", disable=None, delay=2
+            )
+        gathered: Outputs | None = None
+        for (own, cells), result in zip(
+            batching.locate(visits, lots, rows), _one_ahead(results), strict=True
+        ):
+            if gathered is None:
+                gathered = jax.tree.map(
+                    lambda part: np.empty((len(rows), *part.shape[1:]), part.dtype), result
+                )
+            for whole, part in zip(jax.tree.leaves(gathered), jax.tree.leaves(result), strict=True):
+                whole[own] = np.asarray(part)[cells]
+        return gathered
+
+
+class _Weights:
+    """Parameters as a key: equal to others that hold the very same arrays, which it keeps alive."""
+
+    def __init__(self, params: Params) -> None:
+        self.params = dict(params)
+        self._identity = tuple(zip(params, map(id, params.values()), strict=True))
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Weights) and self._identity == other._identity
+
+
+@functools.lru_cache(maxsize=4)
+def _on_devices(weights: _Weights) -> tuple[Any, BaseRates]:
+    """Keeps the latest models' weights on the devices. Sending them takes longer than one patient does."""
+    tree = traverse_util.unflatten_dict(weights.params, sep="/")
+    return devices.replicate((tree, BaseRates(**tree.pop(_BASE))))
+
+
+def _one_ahead(results: Any) -> Any:
+    """Starts each computation before handing on the one before it, so that the device never waits."""
+    waiting: list = []
+    for result in results:
+        yield from waiting
+        waiting = [result]
+    yield from waiting
+
+
+def _sizes(vocabulary: Vocabulary, cohort: Cohort) -> Sizes:
+    horizon_days = float(cohort.rules.horizon_days) if cohort.rules.traits.follows_discharges else None
+    return Sizes(
+        vocabulary.num_codes,
+        len(vocabulary.group_names),
+        vocabulary.num_targets,
+        horizon_days,
+        fastest_kernels(),
+    )
+
+
+def fastest_kernels() -> Kernels:
+    """On an accelerator, a loop of unknown length would wait for the host at every step."""
+    return Kernels(written_out=True, block_pairs=_CPU_BLOCK_PAIRS if jax.default_backend() == "cpu" else None)
+
+
+def _scale(training: Training, rows: int, patients: int) -> tuple[int, int, float]:
+    """Epochs, visits in a batch and weight decay, for so many training discharges and patients."""
+    size = rows / _USUAL_ROWS
+    batch_visits = int(_BATCH_VISITS.at(size))
+    epochs = int(np.clip(round(_STEPS.at(size) * batch_visits / rows), *_EPOCHS))
+    if training.batch_patients:
+        batch_visits = max(1, rows // math.ceil(patients / training.batch_patients))
+    decay = _WEIGHT_DECAY.at(size) if training.weight_decay is None else training.weight_decay
+    return training.epochs or epochs, batch_visits, decay

@@ -1,1 +1,0 @@
-"""Ranking, timing and risk metrics, with intervals by patient. Imports no JAX."""

@@ -1,0 +1,81 @@
+"""Telling whether records are the very data that a run was made from."""
+
+import numpy as np
+import pandas as pd
+
+from medcas_jax.errors import UserError
+from medcas_jax.records.schema import Cohort
+from medcas_jax.records.splits import split_cohort
+from medcas_jax.runs.overlap import stay_digests
+from medcas_jax.runs.run import RECALIBRATION, Run
+
+# How far the same records may differ under later cohort rules, which merge or drop some stays.
+_PATIENTS_KEPT = 0.9
+_STAYS_KEPT = 0.6
+_ADDED = 0.02
+
+
+def as_own(run: Run, cohort: Cohort, *, where_it_was: bool = False) -> Cohort | None:
+    """The cohort as the run saw it, if this is its data. `where_it_was` says that it came from its path."""
+    if run.origin.get("split_date") and cohort.fingerprint != run.origin["fingerprint"]:
+        try:
+            cohort, _ = split_cohort(cohort, run.seed, run.origin["split_date"])
+        except UserError:
+            return None  # Its own data could be split at that date.
+    is_same = cohort.fingerprint == run.origin["fingerprint"]
+    if run.origin.get("earlier_rules") and run.split is not None:
+        _require_whole_split(run, run.split, cohort, is_same)
+        is_same = is_same or _is_nearly_same(run, run.split, cohort, where_it_was)
+    return cohort if is_same else None
+
+
+def is_in(cohort: Cohort, patient_ids: pd.Series) -> np.ndarray:
+    """Which stays are of these patients."""
+    return pd.Index(patient_ids.unique()).get_indexer(cohort.stays["patient_id"]) >= 0
+
+
+def _is_nearly_same(run: Run, split: pd.DataFrame, cohort: Cohort, where_it_was: bool) -> bool:
+    """Whether the cohort has the run's patients and stays, and hardly any others."""
+    ids, own = cohort.stays["patient_id"], _own_ids(run, split)
+    with_row = ids[cohort.stays["is_row"]].drop_duplicates()
+    if own.isin(ids).mean() < _PATIENTS_KEPT or (~with_row.isin(split["patient_id"])).mean() > _ADDED:
+        return False
+    if run.stays is not None and (
+        np.isin(stay_digests(cohort), run.stays).mean() < _STAYS_KEPT
+        or len(ids) > (1 + _ADDED) * len(run.stays)
+    ):
+        return False
+    if run.correction is None or where_it_was:
+        return True
+    # A recalibrated run knows the stays of two sites alike. If their ids collide, only a name tells which.
+    learned = split["patient_id"][split["split"].isin(["train", "validation"])]
+    is_named = run.origin["trained_on"].get("source") != cohort.source == run.origin["source"]
+    return is_named or not own.isin(learned).any()
+
+
+def _require_whole_split(run: Run, split: pd.DataFrame, cohort: Cohort, is_same: bool) -> None:
+    """Format 1 kept no digest of `split.csv`, but a patient whose stays the run knows must be in it."""
+    is_known = np.full(len(cohort.stays), is_same)
+    if run.stays is not None:
+        is_known |= np.isin(stay_digests(cohort), run.stays)
+    ids = cohort.stays["patient_id"]
+    lost = ids[is_known & ~is_in(cohort, split["patient_id"]) & cohort.stays["is_row"]].nunique()
+    if run.correction is None:
+        is_cut = lost > 0
+    else:  # Its list is only of the latest site's patients with a discharge, and perhaps the first site's.
+        own = _own_ids(run, split)
+        is_cut = (
+            len(own) < len(split)
+            and own.isin(ids[is_known]).mean() >= _PATIENTS_KEPT
+            and lost > _ADDED * len(own)
+        )
+    if is_cut:
+        raise UserError(f"The run's split.csv lacks {lost:,} of its patients, as if half copied. Restore it.")
+
+
+def _own_ids(run: Run, split: pd.DataFrame) -> pd.Series:
+    return (
+        split["patient_id"]
+        if run.correction is None
+        else split["patient_id"][split["split"] == RECALIBRATION]
+    )

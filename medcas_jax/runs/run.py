@@ -1,0 +1,170 @@
+"""A trained model with all that prediction needs, and training one."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from medcas_jax.evaluation import curves, recalibration
+from medcas_jax.forecast import Forecast
+from medcas_jax.inputs.columns import Input
+from medcas_jax.inputs.giveaways import giveaways
+from medcas_jax.inputs.shared_text import shareable_custom_groups
+from medcas_jax.inputs.stays import odd_cells
+from medcas_jax.inputs.vocabulary import Vocabulary
+from medcas_jax.methods.baselines.reference import REFERENCES
+from medcas_jax.methods.contract import Method, Params, Problem
+from medcas_jax.methods.neural.network_method import NetworkMethod
+from medcas_jax.methods.registry import CountsMethod, ReferenceMethod
+from medcas_jax.records.options import CohortRules
+from medcas_jax.records.schema import Cohort
+from medcas_jax.records.splits import split_table
+from medcas_jax.runs.overlap import stay_digests
+from medcas_jax.training.loop import History
+
+_log = logging.getLogger(__name__)
+
+RECALIBRATION = "recalibration"
+"""The `split` of the patients that a run was recalibrated on."""
+
+
+class Outlook(NamedTuple):
+    """A forecast and, from a model with a cascade, the (N, lags) share of each visit so far, latest first."""
+
+    forecast: Forecast
+    attention: np.ndarray | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    """A trained model.
+
+    Attributes:
+        name: The method's name.
+        method: Its settings.
+        params: What it learned.
+        references: What the simple forecasts that stand beside it learned, by name.
+        vocabulary: The codes, groups and inputs that it knows.
+        rules: The cohort rules that it was trained under. Other data is read under them too.
+        custom_groups: The user's own grouping of codes, as far as it is nobody's own text.
+        history: How training went.
+        seed: Of the split and the training.
+        origin: Of the training data: its `fingerprint`, `source`, whether it is `simulated`, and where known
+            the `options` that loaded it and the `split_date`. If `earlier_rules`, the fingerprint is of
+            cohort rules that have since changed.
+        split: `patient_id` and `split`. A run that is shared without `split.csv` has none.
+        stays: The `stay_digests` of the data that it learned from, to know that data in another extract.
+        correction: What recalibrates its risks for another site, if anything.
+        private_groups: The rest of the user's grouping. A run that is shared without `source.json` has none.
+    """
+
+    name: str
+    method: Method
+    params: Params
+    references: Mapping[str, Params]
+    vocabulary: Vocabulary
+    rules: CohortRules
+    custom_groups: Mapping[str, tuple[str, str]]
+    history: History
+    seed: int
+    origin: Mapping[str, Any]
+    split: pd.DataFrame | None
+    stays: np.ndarray | None = None
+    correction: recalibration.Correction | None = None
+    private_groups: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def inputs(self) -> list[Input]:
+        """What it reads beside codes and gaps. Under the paper's protocol, only count baselines read any."""
+        reads_any = self.rules.traits.reads_inputs or isinstance(self.method, CountsMethod)
+        return self.vocabulary.inputs if reads_any else []
+
+    @property
+    def has_cascade(self) -> bool:
+        return getattr(getattr(self.method, "network", None), "cascade", "none") != "none"
+
+    def forecast(self, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray) -> Forecast:
+        """The forecast of `look_ahead`, from the discharge."""
+        return self.look_ahead(cohort, rows, np.asarray(times_days, float)).forecast
+
+    def look_ahead(
+        self,
+        cohort: Cohort,
+        rows: np.ndarray,
+        times_days: np.ndarray,
+        elapsed_days: np.ndarray | None = None,
+        *,
+        attend: bool = False,
+    ) -> Outlook:
+        """Forecasts from one or more `rows`. Risks past the horizon are those at the horizon.
+
+        Args:
+            cohort: Records read under this run's rules.
+            rows: (N,) stays.
+            times_days: (K,) when the risks are wanted.
+            elapsed_days: (N,) how long each patient has been at home. Times and waits count from then.
+            attend: Whether the attention is wanted.
+        """
+        method, horizon_days = self.method, self.rules.horizon_days
+        is_curved = elapsed_days is not None or self.correction is not None
+        asked_days = curves.grid_days(horizon_days) if is_curved else np.minimum(times_days, horizon_days)
+        attention = None
+        if attend and self.has_cascade and isinstance(method, NetworkMethod):
+            outputs = method.outputs(self.params, self.vocabulary, cohort, rows, ("ancestors",))
+            attention = outputs.internals["ancestors"]
+            forecast = method.summarise(outputs, self.vocabulary, cohort, rows, asked_days)
+        else:
+            forecast = method.forecast(self.params, self.vocabulary, cohort, rows, asked_days)
+        if self.correction is not None:
+            forecast = recalibration.apply(self.correction, forecast)
+        if is_curved and forecast.readmitted is not None:
+            forecast = curves.Curves(forecast).read(times_days, 0.0 if elapsed_days is None else elapsed_days)
+        elif elapsed_days is not None:  # Without risks, a wait from discharge cannot be brought up to date.
+            forecast = forecast._replace(expected_days=None, mean_log_days=None)
+        return Outlook(forecast._replace(times_days=times_days), attention)
+
+    def unseen_codes(self, cohort: Cohort, stays: np.ndarray | slice = slice(None)) -> tuple[int, int]:
+        """How many distinct codes of these stays the model does not know, and how often they occur."""
+        codes = cohort.codes[stays].indices
+        codes = codes[self.vocabulary.code_ids(cohort)[codes] < 0]
+        return len(np.unique(codes)), len(codes)
+
+
+def fit_run(
+    name: str,
+    method: Method,
+    cohort: Cohort,
+    split: np.ndarray,
+    seed: int,
+    scratch: Path | None = None,
+    origin: Mapping[str, Any] | None = None,
+) -> Run:
+    """Trains a method on the patients that `split` does not hold out."""
+    problem = Problem.of(cohort, split, seed)
+    for sentence in (
+        *giveaways(problem.vocabulary.inputs, cohort),
+        *odd_cells(problem.vocabulary.inputs, cohort),
+    ):
+        _log.warning(sentence)
+    params, history = method.fit(problem, scratch, name)
+    shared = shareable_custom_groups(cohort)
+    known = {"fingerprint": cohort.fingerprint, "source": cohort.source, "simulated": cohort.simulated}
+    return Run(
+        name=name,
+        method=method,
+        params=params,
+        references={kind: ReferenceMethod(kind).fit(problem).params for kind in REFERENCES},
+        vocabulary=problem.vocabulary,
+        rules=cohort.rules,
+        custom_groups=shared,
+        private_groups={code: pair for code, pair in cohort.custom_groups.items() if code not in shared},
+        history=history,
+        seed=seed,
+        origin={**known, **(origin or {})},
+        split=split_table(cohort, split),
+        stays=np.unique(stay_digests(cohort)),
+    )

@@ -1,0 +1,1 @@
+"""Labelled notes, from stays or from a table of their own."""

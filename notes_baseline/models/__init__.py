@@ -1,0 +1,1 @@
+"""Features, classifiers, their search, and the saved model."""

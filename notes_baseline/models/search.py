@@ -1,0 +1,218 @@
+"""Cross-validation in which each pair of a fold and a setting is fitted once.
+
+The folds are drawn once and the search spaces are finite, so any number of random searches can be read off
+one table of fits.
+"""
+
+import dataclasses
+import functools
+import zlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy import sparse, stats
+
+from medcas_jax.storage.arrays import Arrays
+from notes_baseline.data.dataset import NotesDataset
+from notes_baseline.models import features
+from notes_baseline.models.classifiers import FAMILIES, for_all_folds
+from notes_baseline.models.features import Inputs
+from notes_baseline.settings import SEQUENCE_MODELS, Cell, SearchSettings
+from notes_baseline.splits import NoteSplit, assign_folds
+from notes_baseline.study.workers import Task, Workers
+from notes_baseline.topics import NoteTopics
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trials:
+    """How the S settings of one cell did. A higher score means a likelier readmission.
+
+    Attributes:
+        cv_auc: (S,) the mean AUC over the folds.
+        train_scores: (S, training notes) out of fold. A sequence model has one fold; the rest is NaN.
+        test_scores: (S, test notes) from a fit to all training notes.
+    """
+
+    cv_auc: np.ndarray
+    train_scores: np.ndarray
+    test_scores: np.ndarray
+
+    @property
+    def best(self) -> int:
+        """The setting that cross-validation picks from the whole space."""
+        return int(self.cv_auc.argmax())
+
+    def winners(self, cell: Cell, repeats: int, draws: int, seed: int) -> np.ndarray:
+        """Returns the setting that each of `repeats` random searches picks from its own `draws`."""
+        rng = np.random.default_rng([seed, zlib.crc32(" ".join(cell).encode())])
+        drawn = rng.random((repeats, len(self.cv_auc))).argsort(axis=1)[:, :draws]
+        return drawn[np.arange(repeats), self.cv_auc[drawn].argmax(axis=1)]
+
+
+class Search:
+    """Cross-validates cells on one split, and remembers what it has fitted.
+
+    Raises:
+        UserError: If the training notes are too few for the folds.
+    """
+
+    def __init__(
+        self,
+        dataset: NotesDataset,
+        split: NoteSplit,
+        settings: SearchSettings | None = None,
+        workers: Workers | None = None,
+    ) -> None:
+        self.dataset, self.split = dataset, split
+        self.settings, self.workers = settings or SearchSettings(), workers or Workers()
+        self.train_labels = dataset.labels[split.train]
+        groups = dataset.copies.groups[split.train]
+        self.folds = assign_folds(groups, self.train_labels, self.settings.folds, self.settings.seed)
+        # The rows to fit and the rows to score: each fold, and last the test.
+        self._rounds = [
+            *(
+                (split.train[self.folds != n], split.train[self.folds == n])
+                for n in range(self.settings.folds)
+            ),
+            (split.train, split.test),
+        ]
+        self._trials: dict[Cell, Trials] = {}
+        self.workers.start()
+        self.inputs = Inputs.of(dataset, self.settings.by_script)
+        if self.settings.min_patients > 1:
+            shared = self.inputs.counts[split.train].shared_words(groups, self.settings.min_patients)
+            self.inputs = self.inputs.with_words(shared)
+
+    def require_words(self) -> None:
+        """Refuses, before any work is done, notes that leave some fold no vocabulary."""
+        for fit, _ in self._rounds:
+            features.new_transformer("tfidf", self.settings).fit(self.inputs.counts[fit])
+
+    def trials(self, cells: Iterable[Cell]) -> dict[Cell, Trials]:
+        """Returns the trials of each cell. Ask for many at once: they share work and workers."""
+        cells = list(dict.fromkeys(cells))
+        new = [cell for cell in cells if cell not in self._trials]
+        if any(not {"tfidf", "lda"}.isdisjoint(cell.blocks) for cell in new):
+            self.require_words()
+        self._cross_validate([cell for cell in new if cell.model in FAMILIES])
+        for cell in new:
+            if cell.model in SEQUENCE_MODELS:
+                self._train_sequence_model(cell)
+        return {cell: self._trials[cell] for cell in cells}
+
+    def tuned_scores(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the best setting's out-of-fold scores of `split.train`, and its scores of `split.test`."""
+        trials = self.trials([cell])[cell]
+        return trials.train_scores[trials.best], trials.test_scores[trials.best]
+
+    def final_topics(self) -> tuple[NoteTopics, np.ndarray]:
+        """Returns the topics of all training notes, and every note's shares of them."""
+        fitted = self._topics[-1]
+        return features.restored_transformer("lda", self.settings, fitted), fitted["shares"]
+
+    @functools.cached_property
+    def _topics(self) -> list[Arrays]:
+        tasks = {
+            f"topics-{number}": functools.partial(_fit_topics, self.inputs, *rows, self.settings)
+            for number, rows in enumerate(self._rounds)
+        }
+        results = self.workers.run("Learning topics", tasks)
+        return [results[name] for name in tasks]
+
+    def _cross_validate(self, cells: Sequence[Cell]) -> None:
+        tasks: dict[str, Task] = {}
+        names: dict[Cell, list[str]] = {cell: [] for cell in cells}
+        for model in dict.fromkeys(cell.model for cell in cells):
+            group = [cell for cell in cells if cell.model == model]
+            has_topics = any("lda" in cell.blocks for cell in group)
+            for number, rows in enumerate(self._rounds):
+                name = f"{model}-{zlib.crc32(repr(group).encode()):08x}-{number}"
+                shares = self._topics[number]["shares"] if has_topics else None
+                labels = self.dataset.labels[rows[0]]
+                tasks[name] = functools.partial(
+                    _fit_cells,
+                    self.inputs,
+                    shares,
+                    *rows,
+                    labels,
+                    group,
+                    self.settings,
+                    number == self.settings.folds,
+                )
+                for cell in group:
+                    names[cell].append(name)
+        results = self.workers.run("Fitting classifiers", tasks)
+        for cell in cells:
+            *held_out, test_scores = (results[name][cell.features] for name in names[cell])
+            train_scores = np.empty((len(test_scores), len(self.folds)), test_scores.dtype)
+            for number, scores in enumerate(held_out):
+                train_scores[:, self.folds == number] = scores
+            aucs = [auc(scores, self.train_labels[self.folds == n]) for n, scores in enumerate(held_out)]
+            self._trials[cell] = Trials(np.mean(aucs, axis=0), train_scores, test_scores)
+
+    def _train_sequence_model(self, cell: Cell) -> None:
+        """One fit, which the first fold stops. It runs in this process, on whatever device JAX has."""
+        from notes_baseline.models import neural
+
+        def task() -> Arrays:
+            fit, validation = self._rounds[0]
+            return {"scores": neural.fit_and_score(cell.model, self.dataset, fit, validation, self.settings)}
+
+        scores = self.workers.remembered(cell.model, task)["scores"][None]
+        train_scores, is_held_out = scores[:, self.split.train], self.folds == 0
+        train_scores[:, ~is_held_out] = np.nan
+        cv_auc = auc(train_scores[:, is_held_out], self.train_labels[is_held_out])
+        self._trials[cell] = Trials(cv_auc, train_scores, scores[:, self.split.test])
+
+
+def auc(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns the AUC of each row of (..., N) scores, with no interval."""
+    cases = int(labels.sum())
+    ranks = stats.rankdata(scores, axis=-1).astype(np.float64)[..., labels == 1]
+    return (ranks.mean(axis=-1) - (cases + 1) / 2) / (len(labels) - cases)
+
+
+def score_settings(
+    model: str,
+    fit: sparse.csr_array,
+    labels: np.ndarray,
+    held_out: sparse.csr_array,
+    settings: SearchSettings,
+    is_final: bool = False,
+) -> np.ndarray:
+    """Fits every setting of a model, and returns (settings, held-out notes) scores."""
+    family = FAMILIES[model]
+    space = [for_all_folds(one, settings.folds) if is_final else one for one in family.settings]
+    return np.stack([scorer.scores(held_out) for scorer in family.fit(fit, labels, space, settings.seed)])
+
+
+def _fit_topics(inputs: Inputs, fit: np.ndarray, held_out: np.ndarray, settings: SearchSettings) -> Arrays:
+    topics = features.new_transformer("lda", settings).fit(inputs.counts[fit])
+    rows = np.concatenate([fit, held_out])
+    shares = np.zeros((len(inputs.coded), settings.topics))
+    shares[rows] = topics.transform(inputs.counts[rows])
+    return {**features.learned_arrays(topics), "shares": shares}
+
+
+def _fit_cells(
+    inputs: Inputs,
+    topic_shares: np.ndarray | None,
+    fit: np.ndarray,
+    held_out: np.ndarray,
+    labels: np.ndarray,
+    cells: Sequence[Cell],
+    settings: SearchSettings,
+    is_final: bool,
+) -> Arrays:
+    """Learns features and classifiers from the rows `fit`, whose `labels` are the only ones that it sees."""
+    blocks = {"lda": topic_shares}
+    for block in {block for cell in cells for block in cell.blocks} - {"lda"}:
+        transformer = features.new_transformer(block, settings).fit(inputs[fit].for_block(block))
+        blocks[block] = transformer.transform(inputs.for_block(block))
+    scores = {}
+    for cell in cells:
+        matrix = features.join(blocks[block] for block in cell.blocks)
+        scores[cell.features] = score_settings(
+            cell.model, matrix[fit], labels, matrix[held_out], settings, is_final
+        )
+    return scores

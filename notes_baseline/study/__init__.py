@@ -1,0 +1,1 @@
+"""The paper's study, its scores, and the files that it leaves."""

@@ -1,0 +1,83 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from medcas_jax.model.default import DefaultConfig
+from medcas_jax.model.network import Sizes
+from medcas_jax.training import batching, packing
+from tests.model.invented import CODES, GROUPS, random_model, random_visits
+
+histories = st.lists(st.one_of(st.integers(2, 6), st.integers(2, 300)), min_size=1, max_size=60)
+
+
+@given(
+    lengths=histories, size=st.integers(1, 500), shards=st.integers(1, 3), epochs=st.sampled_from([1, 9999])
+)
+def test_an_epoch_holds_every_visit_and_code_once_in_four_shapes_at_most(lengths, size, shards, epochs):
+    visits = random_visits(lengths)
+    rows = np.flatnonzero(visits.has_wait)
+    batches = batching.TrainingBatches(
+        visits,
+        rows,
+        batch_visits=size,
+        epochs=epochs,
+        shards=shards,
+        weights=1 / (1 + visits.position),
+        graph="own",
+    )
+    lots = batches.epoch(0, 1)
+    built = [batches.build(lot) for lot in lots]
+    stays = np.concatenate([batch.stay for batch in built])
+    np.testing.assert_array_equal(np.sort(stays[stays >= 0]), np.arange(sum(lengths)))
+    assert sum(np.sum(batch.code_visit < len(batch.stay) // shards) for batch in built) == visits.codes.nnz
+    listed = sum(np.sum(batch.next_group_visit < batch.position.size // shards) for batch in built)
+    assert listed == np.unpackbits(visits.groups[rows + 1]).sum()
+    assert np.mean([batch.time_weight.sum() for batch in built]) == pytest.approx(1, rel=1e-4)
+    assert len({lot.shape for lot in (*lots, *batches.epoch(0, 0))}) <= 3 + (max(lengths) - 1 > size)
+    assert len(lots) == batches.steps_per_epoch
+
+
+def test_long_histories_leave_the_others_packed_as_they_were():
+    lengths = np.array([*[1, 2, 3] * 100, 9, 20, 700, 1000])
+    firsts = np.cumsum(lengths) - lengths
+    *ordinary, long = packing.pack_for_training(firsts, lengths, batch_visits=32, epochs=20)
+    np.testing.assert_equal(ordinary, packing.pack_for_training(firsts[:-2], lengths[:-2], 32, 20))
+    assert (long >= 0).sum(axis=1).tolist() == [1000, 700]
+
+
+def test_random_edges_come_from_other_visits():
+    visits = random_visits([3] * 200)
+    batches = batching.TrainingBatches(
+        visits, np.flatnonzero(visits.has_wait), batch_visits=20, epochs=1, graph="random"
+    )
+    batch = batches.build(batches.epoch(0, 0)[0])
+    own, sampled = batch.stay[: batch.position.size], batch.stay[batch.graph_weight > 0]
+    assert len(sampled) == len(own)
+    assert np.isin(sampled, own).mean() < 0.5
+
+
+def test_a_forecast_depends_on_its_whole_history_and_on_nothing_else():
+    visits = random_visits([5, 1000, 3, 20, 2, 7])
+    config = DefaultConfig(marker_dim=6, state_dim=5, attention_dim=4, hidden_dim=8)
+    network, params, base = random_model(config, Sizes(CODES, GROUPS, GROUPS, 365.0), visits, scale=0.05)
+    apply = jax.jit(lambda batch: network.apply({"params": params}, batch, base)[0])
+
+    def forecast(row, rows, visits=visits):
+        for lot in batching.forecast_lots(visits, rows):
+            if len(found := np.flatnonzero(batching.grid_stays(lot) == row)):
+                with jax.default_matmul_precision("highest"):
+                    outputs = apply(batching.build(visits, lot))
+                return np.append(outputs.group_probs[found[0]], outputs.hazard.log_rate[found[0]])
+        raise AssertionError("The row was left out.")
+
+    everyone = np.arange(len(visits.position))
+    for row in (2, 1010, 1036):
+        np.testing.assert_allclose(forecast(row, np.array([row])), forecast(row, everyone), atol=2e-5)
+    groups = visits.groups.copy()
+    groups[5] ^= 255  # The first of a thousand visits.
+    assert (
+        np.abs(forecast(1004, everyone, visits._replace(groups=groups)) - forecast(1004, everyone)).max()
+        > 1e-5
+    )
