@@ -1,7 +1,8 @@
 """The tables that a reader gives back. Readers translate, and apply no rule."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from medcas_jax.records.schema import FlowStep
 from medcas_jax.tables.table import Table
@@ -10,6 +11,22 @@ KEYS = ["patient_id", "visit_id"]
 PATIENT_TIMES = ("birth_time", "death_time", "followup_end")
 PATIENT_TEXTS = ("sex", "race", "insurance")
 COVARIATE = "covariate:"
+
+
+class EventTable(NamedTuple):
+    """Results, drugs and the like, in or between stays. They are too many to hold, so they come in batches.
+
+    Attributes:
+        name: For reports, with no folder: `labevents`.
+        batches: A generator, which is run once, or never if events are not wanted. Each batch has
+            `patient_id`, `time` (when the event became known), `code` (like `lab:50912`), and perhaps a
+            `value` and its `unit`. Rows may come in any order, and be repeated.
+        labels: Readable words for those codes that have any.
+    """
+
+    name: str
+    batches: Iterable[Table]
+    labels: Mapping[str, str] = {}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +44,7 @@ class Source:
         services: `patient_id`, `visit_id`, `service`, where a visit has several.
         notes: `patient_id`, `visit_id`, `text` and perhaps `text_time`, in the order in which they are read.
         emergencies: `patient_id`, `time` of leaving the emergency department, where that is no visit.
+        events: What else happened. The `visits` that are no admissions become events by themselves.
         splits: Patient id to `train`, `validation` or `test`.
         shifted_dates: Whether the source is known to have no common calendar.
         knows_deaths_for_a_year: Whether deaths are known only for a year after the last discharge.
@@ -44,6 +62,7 @@ class Source:
     services: Table | None = None
     notes: Table | None = None
     emergencies: Table | None = None
+    events: Sequence[EventTable] = ()
     splits: Mapping[str, str] = dataclasses.field(default_factory=dict)
     shifted_dates: bool = False
     knows_deaths_for_a_year: bool = False
