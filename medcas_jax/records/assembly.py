@@ -139,7 +139,9 @@ def _make_stays(
     else:
         kept = stays.drop_uncounted(kept, ledger)
     kept = stays.number_stays(kept, not is_paper, ledger)
-    table = followup.follow(stays.join_visits(kept, source.has_lengths, ledger), end, clock.as_of)
+    table = stays.join_visits(kept, source.has_lengths, ledger).with_columns(in_hospital=False)
+    table = stays.discharged_at(table, clock.as_of) if options.in_hospital else table
+    table = followup.follow(table, end, clock.as_of)
     deadlines = table.select(pl.when(not is_paper).then(outcomes.next_admission())).to_series()
     members = kept.select(*KEYS, "visit", "stay", "in_progress", deadline=deadlines[kept["stay"]])
     return _Stays(table, members, codes, emergencies.drop("visit_class"), records_end, shifted_dates)
@@ -211,7 +213,7 @@ def _final_columns(table: pl.DataFrame) -> pl.DataFrame:
         pl.when(is_row).then("next_stay").otherwise(-1),
         "age",
         pl.col(_TEXTS).cast(pl.String),
-        *("charlson", "lace", "followup_end", "death_time", "primary_code"),
+        *("charlson", "lace", "followup_end", "death_time", "primary_code", "in_hospital"),
         *(["text"] if "text" in table else []),
     )
 

@@ -30,6 +30,7 @@ class ReadOptions:
         custom_groups: What a saved run kept of `Cohort.custom_groups`.
         predicting: Whether the cohort is only to be forecast from. It then keeps patients with one visit
             under the paper's protocol, and need not have what the rules on outcomes ask for.
+        in_hospital: Whether the stays that are not over at `as_of` are taken to end then.
         notes: Whether to read discharge notes into `stays["text"]`. Codes are then optional.
         note_patients: The only patients whose notes are needed. A reader may leave the others' unread.
         why: A patient's id. `Cohort.explanation` then says what each rule did to that patient.
@@ -81,6 +82,7 @@ class ReadOptions:
     as_of: Date | None = None
     custom_groups: Mapping[str, Sequence[str]] | None = None
     predicting: bool = False
+    in_hospital: bool = False
     notes: bool = False
     note_patients: frozenset[str] | None = None
     why: str | None = None

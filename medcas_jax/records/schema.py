@@ -47,7 +47,7 @@ class Cohort:
             keep; under the paper's protocol, every visit); `outcome` (an `Outcome`) and `days` (uncapped by
             the horizon), where `is_row`; `next_stay` (the stay that is the readmission, else -1); `age`;
             `sex` (`F` or `M`), `race`, `insurance`, `admission_type`, `discharge_status`, `service` (text);
-            `charlson`; `lace`;
+            `charlson`; `lace`; `in_hospital` (its discharge is only supposed, as `ReadOptions` asked);
             `is_live` (a live discharge, whatever the rules on age and diagnoses say); `followup_end`;
             `death_time`; `primary_code` (the first-listed diagnosis in `code_names`, else -1); and `text`
             where notes were asked for. Unknown text is missing, not "". `service` joins a stay's services

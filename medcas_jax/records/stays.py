@@ -15,6 +15,7 @@ from medcas_jax.tables.dates import DAY, day, end_of_day, is_date
 from medcas_jax.tables.table import ROW
 
 TRANSFER_TIME = datetime.timedelta(hours=6)
+_LONGEST_OPEN = datetime.timedelta(days=365)  # An older open stay has only lost its discharge.
 
 _CLASS, _STATUS, _DEATH = pl.col("visit_class"), pl.col("discharge_status"), pl.col("death_time")
 
@@ -48,7 +49,8 @@ def known_at(visits: pl.DataFrame, as_of: datetime.datetime) -> pl.DataFrame:
         died=pl.col("died") & ~in_progress,
         **{
             name: pl.when(~in_progress).then(name)
-            for name in ("discharge_time", "discharge_status", "service")
+            for name in visits.columns
+            if name in ("discharge_time", "discharge_status", "service") or name.startswith(COVARIATE)
         },
     )
 
@@ -151,3 +153,14 @@ def join_visits(visits: pl.DataFrame, has_lengths: bool, ledger: Ledger) -> pl.D
         ends_in_death=pl.col("died") | (day(_DEATH) <= day(left.fill_null(ADMIT))).fill_null(False),
     )
     return stays.drop("opened", "closed", "final", "died", "in_progress", "is_backwards")
+
+
+def discharged_at(stays: pl.DataFrame, as_of: datetime.datetime) -> pl.DataFrame:
+    """Ends the stay of each living patient who is `in_hospital` at `as_of`."""
+    now, is_last = pl.lit(as_of, dates.TIME), pl.col("patient").ne_missing(pl.col("patient").shift(-1))
+    is_in = is_last & DISCHARGE.is_null() & ~pl.col("ends_in_death") & _DEATH.is_null()
+    is_in &= now - ADMIT <= _LONGEST_OPEN
+    ended = {"discharge_time": now, "left": now, "length_days": dates.days_between(ADMIT, now)}
+    return stays.with_columns(
+        in_hospital=is_in, **{name: pl.when(is_in).then(new).otherwise(name) for name, new in ended.items()}
+    )
