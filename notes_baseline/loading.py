@@ -7,6 +7,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.tables.formats import Frame
+from medcas_jax.tables.urls import is_url
 from notes_baseline.data import labelled, stays
 from notes_baseline.data.dataset import NoteRules, NotesDataset
 
@@ -30,7 +31,7 @@ def load_notes(
         UserError: If the data cannot be read, or no note is left.
     """
     rules, dataset = rules or NoteRules(), None
-    is_table = isinstance(data, Frame) or (data and not Path(data).expanduser().is_dir())
+    is_table = isinstance(data, Frame) or is_url(data) or (data and not Path(data).expanduser().is_dir())
     if data is not None and is_table and options.get("dataset") in (None, "csv"):
         dataset = labelled.read(data, rules, predicting, options)
     if dataset is None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from absl import flags
 
-from medcas_jax.errors import UserError
+from medcas_jax.errors import UserError, without_passwords
 
 EXIT_MISTAKE = 2
 EXIT_SYSTEM = 1
@@ -91,7 +91,7 @@ def _help(values: flags.FlagValues) -> str:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {without_passwords(message)}", file=sys.stderr)
     return code
 
 

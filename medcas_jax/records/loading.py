@@ -14,12 +14,14 @@ from medcas_jax.codes.planned import read_cms_lists
 from medcas_jax.errors import UserError
 from medcas_jax.records.assembly import assemble
 from medcas_jax.records.followup import Clock
+from medcas_jax.records.locations import open_database, with_tables
 from medcas_jax.records.options import LAST_VISIT, CohortRules, Date, ReadOptions, flag_fields
 from medcas_jax.records.readers import meds, mimic, omop, plain
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.source import Source
 from medcas_jax.tables import dates, headers
 from medcas_jax.tables.formats import Frame
+from medcas_jax.tables.urls import is_url
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ FOLDER_READERS: dict[str, Callable[[Path, ReadOptions, Sequence[str]], Source]] 
     "omop": omop.read,
     "meds": meds.read,
 }
+DATABASE_READERS = {"mimic": mimic.read, "omop": omop.read}
 _OUTCOME_COLUMNS = ("deathtime", "followupend", "dod", "readmitted")
 _MEASURE_DAYS = 30.0
 
@@ -40,8 +43,8 @@ def load_cohort(
     """Reads records and applies the cohort rules.
 
     Args:
-        data: A file, a glob, a folder, or a pandas or Polars DataFrame. With no `dataset` either, a
-            simulated hospital.
+        data: A file, a glob, a folder, the URL of a database, or a pandas or Polars DataFrame. With no
+            `dataset` either, a simulated hospital.
         rules: How records become outcomes.
         **options: Any field of `ReadOptions`, any flag of the rules, such as `unplanned=True`, and `preset`.
 
@@ -99,6 +102,9 @@ def _checked_options(data: Any, options: Mapping[str, Any]) -> ReadOptions:
         value, layout = getattr(read, name), field.metadata.get("layout", dataset)
         if layout != dataset and (isinstance(value, Frame) or value):
             raise UserError(f"--{name} goes with --dataset={layout} and --data. Drop it, or give those.")
+    for name in ("schema", "visits"):
+        if getattr(read, name) is not None and not is_url(data):
+            raise UserError(f"--{name} goes with a database as --data. Drop it, or give one.")
     return read
 
 
@@ -149,6 +155,8 @@ def _read(options: ReadOptions, covariates: Sequence[str]) -> Source:
         raise UserError(f"--dataset={dataset} needs --data=PATH.")
     if not isinstance(data, str | Path | Frame):
         raise UserError(f"The data is a {type(data).__name__}. Give a path, or a pandas or Polars DataFrame.")
+    if is_url(data):
+        return _read_database(options, covariates)
     is_folder = not isinstance(data, Frame) and Path(data).expanduser().is_dir()
     if dataset == "csv":
         if is_folder:
@@ -158,6 +166,14 @@ def _read(options: ReadOptions, covariates: Sequence[str]) -> Source:
         what = "a DataFrame" if isinstance(data, Frame) else data
         raise UserError(f"--dataset={dataset} reads a folder, and {what} is not one. Check --data.")
     return FOLDER_READERS[dataset](Path(data).expanduser(), options, covariates)
+
+
+def _read_database(options: ReadOptions, covariates: Sequence[str]) -> Source:
+    if options.dataset == "csv":
+        return plain.read(with_tables(options), covariates)
+    if options.dataset not in DATABASE_READERS:
+        raise UserError(f"--dataset={options.dataset} reads a folder, not a database. Check --data.")
+    return DATABASE_READERS[options.dataset](open_database(options), options, covariates)
 
 
 def _read_demo(options: ReadOptions, covariates: Sequence[str]) -> Source:

@@ -37,8 +37,14 @@ class ReadOptions:
     """
 
     data: Any = _option(
-        "The records: a file or glob in the plain format, or the folder of a --dataset.", is_path=True
+        "The records: a file or glob in the plain format, the folder of a --dataset, or a database: "
+        "postgresql://USER@HOST/NAME, sqlite:///FILE or duckdb:///FILE.",
+        is_path=True,
     )
+    schema: str | Sequence[str] | None = _option(
+        "The schemas of the database to look in, with commas between."
+    )
+    visits: str | None = _option("The table or view of visits, where --data is a database.", layout="csv")
     dataset: Literal["demo", "csv", "mimic", "omop", "meds"] | None = _option(
         "Layout. Default: csv with --data, else demo."
     )

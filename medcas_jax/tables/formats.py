@@ -36,7 +36,7 @@ _TEXT = pa.large_string()
 
 
 class Sheet(NamedTuple):
-    """One table in a file.
+    """One table in a file, a frame or a database.
 
     Attributes:
         name: For messages.

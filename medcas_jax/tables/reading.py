@@ -15,11 +15,11 @@ import pyarrow as pa
 from medcas_jax import runtime
 from medcas_jax.errors import UserError
 from medcas_jax.storage import files
-from medcas_jax.tables import formats, headers, limits
+from medcas_jax.tables import formats, headers, limits, urls
 from medcas_jax.tables.formats import Batches, Frame, Sheet
 from medcas_jax.tables.table import ROW, Part, Table, as_text, matches
 
-Tabular: TypeAlias = str | Path | Sequence[Path] | Frame
+Tabular: TypeAlias = str | Path | Sequence[Path] | Frame | Sheet
 Columns: TypeAlias = Mapping[str, str | Sequence[str]]
 """Our name to the file's, or to several, of which the first that a file has is read."""
 Keep: TypeAlias = Mapping[str, Callable[[pl.Series], pl.Series]]
@@ -59,7 +59,7 @@ def read_table(
     spells out nothing. A column whose name of ours ends in `_id` is always text, and only `text` may be long.
 
     Args:
-        source: A path, a folder of parts, a glob or a frame.
+        source: A path, a folder of parts, a glob, a frame or a table of a database.
         required: Columns that every part must have.
         optional: Columns to read where a part has them.
         keep: Which rows are wanted. By default, all.
@@ -96,7 +96,7 @@ def read_batches(
         _check_length(label, sum(sheet.num_rows for sheet in sheets))
     parts: tuple[Part, ...] = ()
     own_names: dict[str, str] = {}
-    position, is_saved = 0, not isinstance(source, Frame)
+    position, is_saved = 0, not isinstance(source, Frame | Sheet)
     for sheet in sheets:
         found = _find_columns(sheet, wanted)
         if missing := [wanted[name][0] for name in required if name not in found]:
@@ -129,6 +129,8 @@ def open_sheets(source: Tabular, wanted: Iterable[str], first_only: bool = False
     runtime.refuse_after_fork()
     if isinstance(source, Frame):
         return [formats.open_frame(source)]
+    if isinstance(source, Sheet):
+        return [source]
     keys, sheets = {headers.key(name) for name in wanted}, []
     paths = find_files(source) if isinstance(source, str | Path) else source
     for path in paths[:1] if first_only else paths:
@@ -142,8 +144,19 @@ def open_sheets(source: Tabular, wanted: Iterable[str], first_only: bool = False
     return sheets
 
 
+def short_name(source: Tabular) -> str:
+    """What a report calls a table: with no folder or address."""
+    if isinstance(source, str | Path):
+        return Path(source).name
+    return source.name if isinstance(source, Sheet) else "a DataFrame"
+
+
 def find_files(source: str | Path) -> list[Path]:
     """The files that a path, a folder of parts or a glob names, sorted."""
+    if urls.is_url(source):
+        raise UserError(
+            "A URL is given where a file belongs. Give a database as --data, and name its tables."
+        )
     path = Path(source).expanduser()
     if path.is_dir():
         paths = [part for part in path.rglob("*") if part.name.lower().endswith(formats.SUFFIXES)]

@@ -12,11 +12,14 @@ import polars as pl
 from medcas_jax.errors import UserError
 from medcas_jax.records import details
 from medcas_jax.records.flow import Ledger
+from medcas_jax.records.locations import with_tables
+from medcas_jax.records.options import ReadOptions
 from medcas_jax.records.readers.mapping import NAMES, parse_columns
 from medcas_jax.records.readers.plain import is_simulated
 from medcas_jax.tables import headers, reading
 from medcas_jax.tables.formats import Frame
 from medcas_jax.tables.table import Table
+from medcas_jax.tables.urls import is_url
 from notes_baseline.data.dataset import CODED_INPUTS, NoteRules, NotesDataset, standard_notes
 from notes_baseline.data.stays import on_services
 
@@ -38,7 +41,12 @@ def read(
     """
     mapping = parse_columns(options.get("columns"), (*NAMES, *_OPTIONAL))
     ours = (*_REQUIRED, *_OPTIONAL, "admit_time", "admit_day", "simulated")
-    sheet = reading.open_sheets(data, itertools.chain(ours, *mapping.names.values()))[0]
+    source: reading.Tabular = data
+    if is_url(data):
+        source = with_tables(
+            ReadOptions(data, schema=options.get("schema"), visits=options.get("visits"))
+        ).data
+    sheet = reading.open_sheets(source, itertools.chain(ours, *mapping.names.values()))[0]
     found = mapping.find(ours, sheet.header)
     # A model that learned from a file's own counts goes on reading them.
     brings_counts = (
@@ -58,16 +66,15 @@ def read(
         raise UserError(
             f"--columns names {lost[0]}, which {sheet.name} lacks or a file of labelled notes cannot use."
         )
-    table = reading.read_table(data, {name: found[name] for name in _REQUIRED}, found)
-    unused = [
-        name for name, value in options.items() if name not in ("dataset", "columns") and value is not None
-    ]
+    table = reading.read_table(source, {name: found[name] for name in _REQUIRED}, found)
+    used = ("dataset", "columns", *(("schema", "visits") if is_url(data) else ()))
+    unused = [name for name, value in options.items() if name not in used and value is not None]
     if unused := unused + ["index_diagnoses"] * bool(rules.diagnoses and not predicting):
         raise UserError(f"--{unused[0]} does not apply to {table.name}, which has one row a note. Drop it.")
 
-    ledger, source = Ledger(), "a DataFrame" if isinstance(data, Frame) else Path(data).name
+    ledger, description = Ledger(), reading.short_name(source)
     notes = _one_row_a_visit(table, _parse(table, predicting), ledger)
-    on_service = on_services(notes["service"], rules, source, predicting)
+    on_service = on_services(notes["service"], rules, description, predicting)
     ledger.count("dropped", "Not on a chosen service", np.sum(~on_service), "visits")
     ledger.count("kept", "Notes", on_service.sum(), "visits", notes["patient_id"][on_service].nunique())
     return NotesDataset(
@@ -75,7 +82,7 @@ def read(
         rules,
         tuple(ledger.steps),
         (_OWN_LABELS,),
-        source,
+        description,
         is_simulated(table),
     )
 

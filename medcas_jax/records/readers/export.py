@@ -1,4 +1,4 @@
-"""A database exported as one file, or one folder of parts, for each table."""
+"""The tables of a known layout: in a database, or exported as one file or folder of parts each."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,29 +8,33 @@ import polars as pl
 
 from medcas_jax.errors import UserError
 from medcas_jax.tables import dates, reading
-from medcas_jax.tables.reading import Columns, Keep
+from medcas_jax.tables.database import Database
+from medcas_jax.tables.reading import Columns, Keep, Tabular
 from medcas_jax.tables.table import Table
 
 
 class Export(NamedTuple):
-    """The folders to look in, and the name of the layout for messages."""
+    """The name of the layout for messages, where its tables are, and the subfolders to look in too."""
 
     layout: str
-    folders: Sequence[Path]
+    place: Path | Database
+    subfolders: Sequence[str] = ()
 
-    def find(self, name: str) -> Path | None:
-        return reading.find_table(self.folders, name)
+    def find(self, name: str) -> Tabular | None:
+        if isinstance(self.place, Database):
+            return self.place.find(name)
+        return reading.find_table([self.place, *(self.place / one for one in self.subfolders)], name)
 
     def read(
         self, name: str, required: Columns, optional: Columns | None = None, keep: Keep | None = None
     ) -> Table:
-        path = self.find(name)
-        if path is None:
+        found = self.place.open(name) if isinstance(self.place, Database) else self.find(name)
+        if found is None:
             raise UserError(
-                f"{self.folders[0]} has no table {name} (.csv, .csv.gz or .parquet). "
+                f"{self.place} has no table {name} (.csv, .csv.gz or .parquet). "
                 f"Give --data the folder that holds the {self.layout} tables."
             )
-        return reading.read_table(path, required, optional, keep)
+        return reading.read_table(found, required, optional, keep)
 
 
 def in_order_written(notes: Table, date_order: str | None) -> Table:

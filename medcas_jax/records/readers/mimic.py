@@ -12,6 +12,7 @@ from medcas_jax.records.readers.export import Export, in_order_written
 from medcas_jax.records.schema import FlowStep
 from medcas_jax.records.source import Source, covariate_columns
 from medcas_jax.tables import reading
+from medcas_jax.tables.database import Database
 from medcas_jax.tables.table import Table, matches, per_value
 
 _KEYS = {"patient_id": "subject_id", "visit_id": "hadm_id"}
@@ -26,8 +27,8 @@ _OF_ADMISSION = {
 _EMERGENCIES = "MIMIC records only the emergency visits that led to an admission, so LACE counts those."
 
 
-def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
-    export, extra = Export("MIMIC", [data, data / "hosp"]), covariate_columns(covariates)
+def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str]) -> Source:
+    export, extra = Export("MIMIC", data, ["hosp"]), covariate_columns(covariates)
     times = {"admit_time": "admittime", "discharge_time": "dischtime"}
     admissions = export.read("admissions", _KEYS | times, _OF_ADMISSION | extra)
     people = export.read(
@@ -77,17 +78,26 @@ def _codes(export: Export, name: str, kind: str, is_fourth: bool) -> Table:
     return table.assign(code_system=systems)
 
 
-def _notes(data: Path, is_fourth: bool, options: ReadOptions) -> tuple[Table, list[FlowStep]]:
+def _find_notes(data: Path | Database, is_fourth: bool, notes_path: str | Path | None) -> reading.Tabular:
     name = "discharge" if is_fourth else "noteevents"
-    given = Path(options.notes_path).expanduser() if options.notes_path else None
-    folders = [given, given / "note"] if given else [data, data / "note", data.resolve().parent / "note"]
-    path = given if given and given.is_file() else reading.find_table(folders, name)
+    if notes_path:
+        given = Path(notes_path).expanduser()
+        folders = [given, given / "note"]
+    elif isinstance(data, Database):
+        return data.open(name)
+    else:
+        folders = [data, data / "note", data.resolve().parent / "note"]
+    path = folders[0] if folders[0].is_file() else reading.find_table(folders, name)
     if path is None:
         product = "MIMIC-IV-Note, a separate download" if is_fourth else "MIMIC-III"
         raise UserError(
             f"{folders[0]} has no table {name}. It is part of {product}; give it as --notes_path."
         )
-    required = _KEYS | {"text": "text"}
+    return path
+
+
+def _notes(data: Path | Database, is_fourth: bool, options: ReadOptions) -> tuple[Table, list[FlowStep]]:
+    path, required = _find_notes(data, is_fourth, options.notes_path), _KEYS | {"text": "text"}
     if is_fourth:
         wanted = options.note_patients
         keep = None if wanted is None else {"patient_id": lambda ids: ids.cast(pl.String).is_in(list(wanted))}

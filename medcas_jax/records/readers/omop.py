@@ -13,6 +13,7 @@ from medcas_jax.records.readers import omop_codes
 from medcas_jax.records.readers.export import Export, in_order_written, link_by_time
 from medcas_jax.records.source import KEYS, Source, covariate_columns
 from medcas_jax.tables import dates
+from medcas_jax.tables.database import Database
 from medcas_jax.tables.table import Table, matches, per_value
 
 _PERSON = {"patient_id": "person_id"}
@@ -57,8 +58,8 @@ _IS_SUMMARY = {
 }
 
 
-def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
-    export, ledger = Export("OMOP", [data]), Ledger()
+def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str]) -> Source:
+    export, ledger = Export("OMOP", data), Ledger()
     visits = _visits(export, options, covariates)
     admissions = visits.frame.filter(pl.col("visit_class") != details.OUTPATIENT)
     spans = admissions.select(*KEYS, "admit_time", "discharge_time")

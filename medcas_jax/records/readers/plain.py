@@ -23,7 +23,6 @@ from medcas_jax.records.readers.mapping import (
 from medcas_jax.records.readers.suggestions import FirstRows
 from medcas_jax.records.source import KEYS, Source, covariate_columns
 from medcas_jax.tables import dates, headers, reading
-from medcas_jax.tables.formats import Frame
 from medcas_jax.tables.table import Table, as_text
 
 _log = logging.getLogger(__name__)
@@ -93,7 +92,7 @@ def read(options: ReadOptions, covariates: Sequence[str]) -> Source:
         written = dates.read_times(notes, ["text_time"], options.date_order)["text_time"]
         notes = notes.holding(notes.frame.sort(pl.lit(written), pl.col("text").cast(pl.String)))
     return Source(
-        "a DataFrame" if isinstance(options.data, Frame) else Path(options.data).name,
+        reading.short_name(options.data),
         raw.select(*KEYS, *OF_VISIT, *extra).distinct(),
         codes,
         people,

@@ -1,0 +1,1 @@
+from tests.databases import server, store  # noqa: F401
