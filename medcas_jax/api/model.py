@@ -26,6 +26,7 @@ from medcas_jax.records.options import Date
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs import assessment, reading, saving
 from medcas_jax.runs.assessment import Assessment
+from medcas_jax.runs.checkup import check_up
 from medcas_jax.runs.run import Run
 from medcas_jax.storage import output
 from medcas_jax.storage.output import Out
@@ -213,12 +214,14 @@ class Model:
 
         Returns:
             A row a metric: the `estimate`, and `low` and `high` of its 95% interval. With `out`, `attrs` has
-            the `folder`, and a `summary` to print.
+            the `folder`, and a `summary` to print. On new data it has `verdict` and `monitoring`.
         """
         found, folder, summary = self._assess(data, same_ids, False, out, overwrite, options)
         intervals = score(found.sample.cohort, found.forecasts[self.run.name]).intervals
         scores = pd.DataFrame(list(intervals.values()), pd.Index(intervals, name="metric"))
         scores.attrs |= {"folder": folder, "summary": summary} if folder else {}
+        if monitoring := check_up(found):
+            scores.attrs |= {"verdict": monitoring.verdict.action, "monitoring": monitoring.as_json()}
         return scores
 
     def recalibrate(

@@ -3,8 +3,10 @@
 import math
 from pathlib import Path
 
+from medcas_jax.evaluation.capacity import capacity
 from medcas_jax.evaluation.findings import RunFindings
 from medcas_jax.evaluation.groups import TOP_K
+from medcas_jax.evaluation.monitoring import Monitoring
 from medcas_jax.evaluation.scores import (
     Scores,
     at_time,
@@ -14,7 +16,7 @@ from medcas_jax.storage import files
 FORMAT_VERSION = 1
 
 
-def write_metrics(path: Path, findings: RunFindings) -> None:
+def write_metrics(path: Path, findings: RunFindings, monitoring: Monitoring | None = None) -> None:
     """Writes every estimate and interval. Unlike the report, it hides no small count."""
     cohort, info = findings.cohort, findings.info
     (_, model), *references = findings.scores.items()
@@ -41,6 +43,8 @@ def write_metrics(path: Path, findings: RunFindings) -> None:
         "baselines": {name: scores.estimates for name, scores in references},
         "baseline_intervals": {name: _bounds(scores) for name, scores in references},
         "difference_intervals": {name: _bounds(model - scores) for name, scores in references},
+        "capacity": (calls := capacity(findings)) and calls.as_json(),
+        "monitoring": monitoring and monitoring.as_json(),
     }
     files.write_json(path, metrics)
 

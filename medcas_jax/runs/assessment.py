@@ -281,6 +281,7 @@ def _recalibrated(
     return dataclasses.replace(
         run,
         correction=correction,
+        profile=run.profile.levelled_on(cohort, sample.rows),
         origin={
             "fingerprint": cohort.fingerprint,
             "source": cohort.source,

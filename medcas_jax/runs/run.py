@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.evaluation import curves, recalibration
+from medcas_jax.evaluation.profile import Profile
+from medcas_jax.evaluation.scores import evaluation_times
 from medcas_jax.forecast import Forecast
 from medcas_jax.inputs.columns import Input
 from medcas_jax.inputs.giveaways import giveaways
@@ -17,12 +19,12 @@ from medcas_jax.inputs.shared_text import shareable_custom_groups
 from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.baselines.reference import REFERENCES
-from medcas_jax.methods.contract import Method, Params, Problem
+from medcas_jax.methods.contract import Method, Params, Problem, split_rows
 from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.methods.registry import CountsMethod, ReferenceMethod
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.splits import split_table
+from medcas_jax.records.splits import Split, split_table
 from medcas_jax.runs.overlap import stay_digests
 from medcas_jax.training.loop import History
 
@@ -60,6 +62,7 @@ class Run:
         stays: The `stay_digests` of the data that it learned from, to know that data in another extract.
         correction: What recalibrates its risks for another site, if anything.
         private_groups: The rest of the user's grouping. A run that is shared without `source.json` has none.
+        profile: What later data is held against.
     """
 
     name: str
@@ -76,6 +79,7 @@ class Run:
     stays: np.ndarray | None = None
     correction: recalibration.Correction | None = None
     private_groups: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    profile: Profile = dataclasses.field(default_factory=Profile)
 
     @property
     def inputs(self) -> list[Input]:
@@ -151,6 +155,13 @@ def fit_run(
     ):
         _log.warning(sentence)
     params, history = method.fit(problem, scratch, name)
+    profile = Profile.learn(problem.vocabulary, cohort, problem.train_rows)
+    if len(times_days := evaluation_times(cohort.rules)) and len(
+        rows := split_rows(cohort, split, Split.TEST)
+    ):
+        profile = profile.tested_on(
+            cohort, method.forecast(params, problem.vocabulary, cohort, rows, times_days)
+        )
     shared = shareable_custom_groups(cohort)
     known = {"fingerprint": cohort.fingerprint, "source": cohort.source, "simulated": cohort.simulated}
     return Run(
@@ -167,4 +178,5 @@ def fit_run(
         origin={**known, **(origin or {})},
         split=split_table(cohort, split),
         stays=np.unique(stay_digests(cohort)),
+        profile=profile,
     )

@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 
 from medcas_jax.errors import UserError
+from medcas_jax.evaluation.profile import Profile
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.contract import Params, configure
 from medcas_jax.methods.registry import get_method
@@ -52,6 +53,7 @@ def write_run(run: Run, folder: Path) -> None:
         "split_digest": None if run.split is None else _split_digest(run.split),
         **{name: dataclasses.asdict(getattr(run, name)) for name in ("rules", "history", "vocabulary")},
         "custom_groups": run.custom_groups,
+        "profile": dataclasses.asdict(run.profile),
     }
     files.write_json(folder / _DESCRIPTION, description)
     checkpoint.save(folder / _WEIGHTS, arrays, _meaning(files.jsonable(description)))
@@ -98,6 +100,7 @@ def load_run(folder: str | Path) -> Run:
             custom_groups=_pairs(saved["custom_groups"]),
             private_groups=_pairs(source["custom_groups"]),
             history=History(**saved["history"]),
+            profile=Profile(**saved.get("profile", {})),
             seed=saved["seed"],
             origin={"source": _UNNAMED_SOURCE, **source["origin"]},
             split=split,

@@ -7,6 +7,7 @@ from medcas_jax.evaluation.risk import called
 from medcas_jax.evaluation.scores import CALL_SHARES, at_time, capture_name
 from medcas_jax.privacy import HIDDEN, HIDDEN_NOTE, format_count
 from medcas_jax.report.page import Block, Cell, PageTable, Paragraph, Section
+from medcas_jax.report.run.capacity import capacity_blocks
 from medcas_jax.report.run.curves import Outcomes, calibration_chart, decision_chart, safe_cuts
 
 _AT_RANDOM = "At random"
@@ -119,6 +120,7 @@ def action_section(findings: RunFindings) -> Section:
             "would reach. Reaching a readmission is not the same as preventing it."
         ),
         PageTable(columns, rows, note=_with_hidden_note("", rows), strong_rows=strong),
+        *capacity_blocks(findings),
         Paragraph(text if drawn else _TOO_FEW.format("decision curves")),
         *drawn,
     ]

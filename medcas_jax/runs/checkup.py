@@ -1,0 +1,18 @@
+"""Holding a run's forecasts for new discharges against its own profile."""
+
+from medcas_jax.evaluation.monitoring import Monitoring, monitor
+from medcas_jax.inputs.drift import find_drift
+from medcas_jax.runs.assessment import Assessment
+
+
+def check_up(assessment: Assessment) -> Monitoring | None:
+    """Gives `None` without risks, and for patients held out at random, in whom nothing can have moved."""
+    run, sample = assessment.run, assessment.sample
+    cohort, forecast, profile = sample.cohort, assessment.forecasts[run.name], run.profile
+    is_new = sample.split is None or run.origin.get("split_date")
+    if not is_new or forecast.readmitted is None or not len(forecast.times_days):
+        return None
+    drift = find_drift(
+        run.vocabulary, run.inputs, profile.group_shares, cohort, sample.rows, profile.patients
+    )
+    return monitor(cohort, forecast, assessment.forecasts["lace"], profile, drift)
