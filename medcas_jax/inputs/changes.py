@@ -14,11 +14,13 @@ from scipy.special import bdtr, bdtrc
 from medcas_jax.errors import UserError
 from medcas_jax.inputs import cells as reading
 from medcas_jax.inputs.columns import COVARIATE, Category, Input, Number, is_latest, label
+from medcas_jax.inputs.events import known
 from medcas_jax.inputs.stays import SOURCE_COLUMNS, stay_table
 from medcas_jax.inputs.vocabulary import Vocabulary
+from medcas_jax.records.events import VISIT
 from medcas_jax.records.schema import Cohort
 
-DEATHS, CODES = "deaths", "codes"
+DEATHS, CODES, EVENTS = "deaths", "codes", "events"
 
 _CHANCE = 1e-3
 _STRAYS = 0.05  # So many more odd values than in training are usual anywhere.
@@ -27,11 +29,13 @@ _MOST_NEW_WORDS = 1 / 3
 _COMMON = 0.1
 _VANISHED = 0.25  # Of its share in training.
 _RESCALED = 1.8  # Pounds are 2.2 times kilograms.
+_USUAL_EVENT = 0.5
+_NEWEST = 30  # Discharges.
 _FROM_DATES = ("length_of_stay", "visits_so_far")
 
 
 def find_changes(vocabulary: Vocabulary, inputs: Sequence[Input], cohort: Cohort) -> dict[str, str]:
-    """What has changed, by the name that allows it: of `inputs`, the deaths and the codes."""
+    """What has changed, by the name that allows it: of `inputs`, the deaths, the codes and the events."""
     live = np.flatnonzero(cohort.stays["is_live"])
     latest = live[is_latest(cohort.stays["patient"].to_numpy()[live])]
     table, found = stay_table(cohort), [(DEATHS, _deaths(vocabulary, cohort))]
@@ -44,6 +48,7 @@ def find_changes(vocabulary: Vocabulary, inputs: Sequence[Input], cohort: Cohort
         else:
             found.append((name, _words(one, table[one.name].iloc[latest])))
     found.append((CODES, _codes(vocabulary, cohort, live)))
+    found.append((EVENTS, _events(vocabulary, cohort, latest)))
     return {name: change for name, change in found if change}
 
 
@@ -119,6 +124,41 @@ def _codes(vocabulary: Vocabulary, cohort: Cohort, live: np.ndarray) -> str | No
     )
     if is_new_system or _is_surely_over(is_foreign, max(vocabulary.unnamed, _VANISHED)):
         return "most of its codes are unknown to the model, even by their group"
+    return None
+
+
+def _events(vocabulary: Vocabulary, cohort: Cohort, latest: np.ndarray) -> str | None:
+    inputs, tables = vocabulary.events or [], set(cohort.events.tables if cohort.events else ())
+    if tables < set(vocabulary.event_tables) and any(not one.name.startswith(VISIT) for one in inputs):
+        return f"it has no events from {' or '.join(sorted(set(vocabulary.event_tables) - tables))}"
+    if not inputs or not len(latest):
+        return None
+    own = None if cohort.events is None else known(cohort, [one.name for one in inputs], latest)
+    has = np.zeros((len(inputs), len(latest)), bool) if own is None else np.isfinite(own.age_days)
+    shares, names = np.array([one.share for one in inputs]), pd.Series([one.name for one in inputs])
+    is_visit, is_result = (
+        names.str.startswith(VISIT).to_numpy(),
+        np.array([bool(one.values) for one in inputs]),
+    )
+    kinds = {"results": is_result, "other visits": is_visit, "drugs and the like": ~is_result & ~is_visit}
+    for kind, which in kinds.items():
+        if which.any() and _has_vanished(has[which].any(axis=0), shares[which].max()):
+            return f"few of its patients have the {kind} that training had"
+    if own is None:
+        return None
+    newest = np.argsort(cohort.stays["discharge_time"].to_numpy()[latest], kind="stable")[-_NEWEST:]
+    in_stay = own.days[~is_visit].any(axis=0)
+    if _has_vanished(in_stay[newest], in_stay.mean()):
+        return "its events stop before its latest stays"
+    for one, had, values in zip(inputs, has, own.last, strict=True):
+        if one.share >= _USUAL_EVENT and _has_vanished(had, one.share):
+            return f"the event {one.name} has gone, or is spelled otherwise"
+        if one.values and not np.isnan(values).all():
+            numbers = pd.Series(values[~np.isnan(values)], dtype=float)
+            if change := _numbers(one.values, numbers, np.arange(len(numbers))):
+                return change
+        elif one.values and _has_vanished(~np.isnan(values[had]), _USUAL_EVENT):
+            return f"the event {one.name} has no values"
     return None
 
 

@@ -1,15 +1,18 @@
 """What a model knows of its inputs and outputs, learned without the test patients."""
 
 import dataclasses
+import enum
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from medcas_jax.errors import UserError
 from medcas_jax.inputs import columns, shared_text
+from medcas_jax.inputs.events import LEVEL, EventInput, learn_events
 from medcas_jax.inputs.stays import stay_table
 from medcas_jax.privacy import FEWEST_PATIENTS
 from medcas_jax.records.schema import Cohort, Outcome
@@ -21,6 +24,15 @@ POOLED_GROUP = "(pooled)"
 """Stands for all of the user's own groups that too few patients share for a run to name them."""
 
 _POOLED_LABEL = f"Local codes of fewer than {FEWEST_PATIENTS} patients"
+
+
+class Block(enum.IntEnum):
+    """The kinds of feature, which may deserve different shrinkage."""
+
+    OWN = 0
+    LEVELS = 1
+    EVENTS = 2
+    NOTES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +50,8 @@ class Vocabulary:
         deaths: The column that training's deaths came from, `death_time` or `died`, if it had any.
         coded: The share of training's patients who had a code.
         unnamed: The share of those whose codes are mostly unknown here, even by their group.
+        events: The events that are inputs. `None` if training read none.
+        event_tables: The tables that they came from.
     """
 
     code_names: list[str]
@@ -49,6 +63,8 @@ class Vocabulary:
     deaths: str | None
     coded: float
     unnamed: float
+    events: list[EventInput] | None = None
+    event_tables: Sequence[str] = ()
 
     @classmethod
     def learn(cls, cohort: Cohort, stays: np.ndarray) -> Self:
@@ -77,6 +93,8 @@ class Vocabulary:
             deaths=next(iter(sources), None),
             coded=1.0,
             unnamed=0.0,
+            events=None if cohort.events is None else learn_events(cohort, stays[is_live]),
+            event_tables=[] if cohort.events is None else list(cohort.events.tables),
         )
         unknown = vocabulary.unknown_shares(cohort, stays)
         coded = len(unknown) / len(np.unique(patient))
@@ -85,7 +103,16 @@ class Vocabulary:
     @classmethod
     def restore(cls, saved: Mapping[str, Any]) -> Self:
         """The vocabulary that `dataclasses.asdict` gave this of."""
-        return cls(**{**saved, "inputs": [columns.restore(one) for one in saved["inputs"]]})
+        inputs, events = [columns.restore(one) for one in saved["inputs"]], saved.get("events")
+        return cls(**{**saved, "inputs": inputs, "events": events and list(map(EventInput.restore, events))})
+
+    def feature_blocks(self) -> np.ndarray:
+        """(F,) the `Block` of each column of `EncodedStays.features`, under a protocol that reads inputs."""
+        own = [Block.OWN] * columns.features(self.inputs, pd.DataFrame()).shape[1]
+        summaries = [name for one in self.events or [] for name in one.summaries]
+        return np.array(
+            own + [Block.LEVELS if name == LEVEL else Block.EVENTS for name in summaries], np.int32
+        )
 
     @cached_property
     def target_names(self) -> np.ndarray:

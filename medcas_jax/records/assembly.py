@@ -12,15 +12,17 @@ from scipy import sparse
 
 from medcas_jax.codes import groups, indices, maps
 from medcas_jax.codes.planned import CodedStays
-from medcas_jax.records import contents, details, followup, outcomes, selection, stays, visits
+from medcas_jax.errors import UserError
+from medcas_jax.records import contents, details, events, followup, outcomes, selection, stays, visits
 from medcas_jax.records.flow import Ledger
 from medcas_jax.records.followup import Clock
 from medcas_jax.records.options import CohortRules, ReadOptions
-from medcas_jax.records.schema import Cohort, Outcome
+from medcas_jax.records.schema import Cohort, Events, Outcome
 from medcas_jax.records.source import COVARIATE, KEYS, PATIENT_TEXTS, Source
 from medcas_jax.records.visit_codes import VisitCodes, read_codes
 from medcas_jax.records.visits import ADMIT, DISCHARGE
 from medcas_jax.tables import dates
+from medcas_jax.tables.table import ROW
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ class _Stays(NamedTuple):
         members: A row for each visit of a stay: its `KEYS`, `visit`, `stay`, `in_progress` and `deadline`.
         codes: The admissions' codes.
         emergencies: The `patient` and end `time` of each emergency visit, admitted or not.
+        others: The visits that are no admissions, with their `end`.
         records_end: The latest admission or discharge.
         shifted_dates: Whether there is no common calendar.
     """
@@ -56,6 +59,7 @@ class _Stays(NamedTuple):
     members: pl.DataFrame
     codes: VisitCodes
     emergencies: pl.DataFrame
+    others: pl.DataFrame
     records_end: datetime.datetime
     shifted_dates: bool
 
@@ -64,7 +68,8 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     ledger = Ledger(why=options.why)
     made = _make_stays(source, options, rules, clock, ledger)
     table = made.table
-    matrix, principal, names = contents.stay_codes(made.codes, made.members, len(table), clock.as_of, ledger)
+    known = contents.coded_by(made.codes, made.members, table, options.coding_days, clock.as_of, ledger)
+    matrix, principal, names = contents.stay_codes(known, made.members, len(table), clock.as_of, ledger)
     contents.check_code_counts(source.visits, table, matrix)
     if source.notes is not None:
         notes = contents.stay_notes(source.notes, made.members, clock.as_of, options.date_order, ledger)
@@ -85,9 +90,11 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     table = selection.choose_rows(table, coded, code_groups, rules, ledger)
     emergencies = _emergencies(source, made.emergencies, table, options, ledger)
     table = _with_indices(table, coded, emergencies, bool(source.codes))
+    found = _events(source, made, options, rules, clock, ledger)
     _state_assumptions(source, table, rules, clock, ledger)
 
     final = _final_columns(table.with_columns(primary_code=principal))
+    final = final if found is None else final.with_columns(event_stay=pl.int_range(pl.len()))
     covariates = table.select(pl.col(COVARIATE + name).alias(name) for name in rules.covariates)
     recorded = {name for one in (source.visits, *source.patients) for name in one.names}
     return Cohort(
@@ -104,11 +111,12 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
         assumptions=tuple(ledger.assumptions),
         source=source.description,
         simulated=source.simulated,
-        fingerprint=_fingerprint(final, covariates, matrix, [*names, *code_groups]),
+        fingerprint=_fingerprint(final, covariates, matrix, [*names, *code_groups], found),
         recorded=frozenset(recorded | ({"discharge_time"} if source.has_lengths else set())),
         records_end=np.datetime64(made.records_end),
         shifted_dates=made.shifted_dates,
         explanation=tuple(ledger.story),
+        events=found,
         **grouping._asdict(),
     )
 
@@ -121,7 +129,9 @@ def _make_stays(
     read, periods = followup.with_periods(read.with_row_index("visit"), source, options.date_order)
     is_tracking = followup.tracks_last_contact(read)
     emergencies = read.select("patient", "visit_class", time=last_seen).filter(visit_class=details.EMERGENCY)
-    kept, read = stays.keep_admissions(read, clock.as_of, ledger), read.select(*KEYS, "visit")
+    kept = stays.keep_admissions(read, clock.as_of, ledger)
+    others = read.join(kept, on="visit", how="anti").select(ROW, "patient_id", "visit_class", end=last_seen)
+    read = read.select(*KEYS, "visit")
     visits.check_visit_counts(source.visits, kept)
     ledger.steps += [step for step in source.flow if step.number]
     admitted = pl.when(pl.col("visit").is_in(kept["visit"].implode())).then("visit")
@@ -144,7 +154,7 @@ def _make_stays(
     table = followup.follow(table, end, clock.as_of)
     deadlines = table.select(pl.when(not is_paper).then(outcomes.next_admission())).to_series()
     members = kept.select(*KEYS, "visit", "stay", "in_progress", deadline=deadlines[kept["stay"]])
-    return _Stays(table, members, codes, emergencies.drop("visit_class"), records_end, shifted_dates)
+    return _Stays(table, members, codes, emergencies.drop("visit_class"), others, records_end, shifted_dates)
 
 
 def _group(
@@ -187,6 +197,18 @@ def _emergencies(
         "The records have no emergency visits, so LACE counts acute stays in the 6 months before instead."
     )
     return table.filter("is_acute").select("patient", time=DISCHARGE.fill_null(ADMIT))
+
+
+def _events(
+    source: Source, made: _Stays, options: ReadOptions, rules: CohortRules, clock: Clock, ledger: Ledger
+) -> Events | None:
+    if options.skip_events or not rules.reads("events"):
+        return None
+    if tables := [*source.events, *events.visits_as_events(made.others, source.visits)]:
+        return events.summarise(tables, made.table, clock.as_of, options.date_order, ledger)
+    if rules.inputs and not options.predicting:
+        raise UserError(f"{source.description} has no events. Give --events, or take them out of --inputs.")
+    return None
 
 
 def _with_indices(
@@ -243,7 +265,11 @@ def _state_assumptions(
 
 
 def _fingerprint(
-    final: pl.DataFrame, covariates: pl.DataFrame, matrix: sparse.csr_array, names: list[str]
+    final: pl.DataFrame,
+    covariates: pl.DataFrame,
+    matrix: sparse.csr_array,
+    names: list[str],
+    found: Events | None,
 ) -> str:
     """A digest of the content. A number is the same whether its file typed it or spelled it."""
     digest = hashlib.sha256("\n".join(names).encode())
@@ -257,4 +283,8 @@ def _fingerprint(
             digest.update(np.ascontiguousarray(cells.to_physical().cast(pl.Float64).fill_null(np.inf)).data)
     for part in (matrix.indptr, matrix.indices):
         digest.update(np.ascontiguousarray(part, np.int32).data)
+    if found is not None:
+        digest.update("\n".join(found.names).encode() + found.starts.tobytes())
+        for cells in found.rows:
+            digest.update(np.ascontiguousarray(cells.fill_null(0)).data)
     return digest.hexdigest()[:16]

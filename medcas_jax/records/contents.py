@@ -17,6 +17,27 @@ from medcas_jax.tables import dates
 from medcas_jax.tables.table import Table
 
 
+def coded_by(
+    found: VisitCodes,
+    visits: pl.DataFrame,
+    stays: pl.DataFrame,
+    coding_days: float | None,
+    as_of: datetime.datetime,
+    ledger: Ledger,
+) -> VisitCodes:
+    """Leaves out the undated codes of the stays that ended under `coding_days` before `as_of`."""
+    if not coding_days:
+        return found
+    is_waiting = stays["last_seen"] > as_of - datetime.timedelta(days=coding_days)
+    waiting = visits.filter(is_waiting.gather(visits["stay"]), ~pl.col("in_progress"))["visit"]
+    is_undated = pl.col("code_time").is_null() if "code_time" in found.rows else pl.lit(True)
+    rows = found.rows.remove(pl.col("visit").is_in(waiting.implode()) & is_undated)
+    ledger.count(
+        "dropped", "Code not yet written at --as_of, by --coding_days", len(found.rows) - len(rows), "codes"
+    )
+    return found._replace(rows=rows)
+
+
 def stay_codes(
     found: VisitCodes, visits: pl.DataFrame, num_stays: int, as_of: datetime.datetime, ledger: Ledger
 ) -> tuple[sparse.csr_array, np.ndarray, list[str]]:

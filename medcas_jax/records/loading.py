@@ -15,7 +15,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.records.assembly import assemble
 from medcas_jax.records.followup import Clock
 from medcas_jax.records.locations import open_database, with_tables
-from medcas_jax.records.options import LAST_VISIT, CohortRules, Date, ReadOptions, flag_fields
+from medcas_jax.records.options import INPUTS, LAST_VISIT, CohortRules, Date, ReadOptions, flag_fields
 from medcas_jax.records.readers import meds, mimic, omop, plain
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.source import Source
@@ -98,6 +98,8 @@ def _checked_options(data: Any, options: Mapping[str, Any]) -> ReadOptions:
     kinds = typing.get_type_hints(ReadOptions)
     for name in ("dataset", "date_order", "leading_zeros"):
         settings.checked(name, getattr(read, name), kinds[name])
+    if not 0 <= (settings.checked("coding_days", read.coding_days, kinds["coding_days"]) or 0) <= 3_650:
+        raise UserError(f"--coding_days is {read.coding_days:g}. Give 0 to 3650.")
     for name, field in flag_fields(ReadOptions).items():
         value, layout = getattr(read, name), field.metadata.get("layout", dataset)
         if layout != dataset and (isinstance(value, Frame) or value):
@@ -132,6 +134,12 @@ def _checked_rules(rules: CohortRules, changes: Mapping[str, Any], read: ReadOpt
         raise UserError(f"--horizon_days is {rules.horizon_days:g}. Give 1 to 36500.")
     if rules.min_age is not None and rules.max_age is not None and rules.min_age > rules.max_age:
         raise UserError("--min_age is above --max_age. Swap them.")
+    if rules.inputs and not {"codes"} <= set(rules.inputs) <= set(INPUTS):
+        raise UserError(
+            f"--inputs is {','.join(rules.inputs)}. Give codes, and any of: {', '.join(INPUTS[1:])}."
+        )
+    if len(set(rules.inputs)) > 1 and not rules.traits.reads_inputs:
+        raise UserError("The paper's protocol reads only codes. Drop --inputs or --preset.")
     for name in rules.covariates:
         if headers.key(name) in _OUTCOME_COLUMNS:
             raise UserError(f"--covariates has {name}, which is not known at discharge. Take it out.")

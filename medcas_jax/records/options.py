@@ -14,6 +14,7 @@ from medcas_jax.records.protocols import PROTOCOLS, Protocol
 
 Date = str | datetime.date
 LAST_VISIT = "last_visit"
+INPUTS = ("codes", "events")
 
 
 def _option(help: str, default: Any = None, **about: Any) -> Any:
@@ -31,6 +32,7 @@ class ReadOptions:
         predicting: Whether the cohort is only to be forecast from. It then keeps patients with one visit
             under the paper's protocol, and need not have what the rules on outcomes ask for.
         in_hospital: Whether the stays that are not over at `as_of` are taken to end then.
+        skip_events: Whether to leave events unread, whatever the rules' `inputs` say.
         notes: Whether to read discharge notes into `stays["text"]`. Codes are then optional.
         note_patients: The only patients whose notes are needed. A reader may leave the others' unread.
         why: A patient's id. `Cohort.explanation` then says what each rule did to that patient.
@@ -54,6 +56,14 @@ class ReadOptions:
     codes: Any = _option("A file or glob of codes, joined by visit_id.", layout="csv", is_path=True)
     patients: Any = _option(
         "A file or glob of deaths and demographics, joined by patient_id.", layout="csv", is_path=True
+    )
+    events: Any = _option(
+        "A file or glob of results, drugs and the like: patient_id, time, code and perhaps value.",
+        layout="csv",
+        is_path=True,
+    )
+    coding_days: float | None = _option(
+        "With --as_of: codes without a code_time are known so many days after the discharge."
     )
     followup_end: Date | None = _option(
         "The last date that the records cover, or last_visit. Default: their latest admission."
@@ -89,6 +99,7 @@ class ReadOptions:
     custom_groups: Mapping[str, Sequence[str]] | None = None
     predicting: bool = False
     in_hospital: bool = False
+    skip_events: bool = False
     notes: bool = False
     note_patients: frozenset[str] | None = None
     why: str | None = None
@@ -125,11 +136,18 @@ class CohortRules:
     measure: Literal["cms"] | None = _option(
         "With --cms_tables: 30 days, unplanned, and the exclusions of CMS's hospital-wide measure."
     )
+    inputs: tuple[str, ...] = _option(
+        "What the model learns from: codes, or codes,events. Default: all that the records have.", ()
+    )
     cms_lists: tuple[tuple[str, ...], ...] = ()
 
     @property
     def traits(self) -> Protocol:
         return PROTOCOLS[self.protocol]
+
+    def reads(self, kind: str) -> bool:
+        """Whether one of `INPUTS` beside the codes is learned from, where the records have it."""
+        return self.traits.reads_inputs and (kind in self.inputs or not self.inputs)
 
     @property
     def longest_wait_days(self) -> float:

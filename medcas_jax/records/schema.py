@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from scipy import sparse
 
 from medcas_jax.records.options import CohortRules
@@ -34,6 +35,31 @@ class FlowStep(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Events:
+    """What became known between each discharge and the one before, of S stays and C codes.
+
+    A stay's `event_stay` is its place here, so a cohort's stays can be chosen or copied without these.
+
+    Attributes:
+        tables: The names of the tables that were read, other than the visits.
+        names: (C,) the codes, sorted.
+        labels: (C,) readable words for them.
+        rows: One for each stay and code, in order: `code` (a place in `names`); `age_days` (from its latest
+            time to the discharge); `first` (value in the stay); `last` (value); `days` (of the stay with one,
+            up to 32); and `weeks` (a bit for each week with one, from the discharge back).
+        starts: (S + 1,) where each stay's rows begin.
+        moments: (S,) when each stay's events close, in days.
+    """
+
+    tables: tuple[str, ...]
+    names: np.ndarray
+    labels: np.ndarray
+    rows: pl.DataFrame
+    starts: np.ndarray
+    moments: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Cohort:
     """Stays in order of patient and admission, with their codes and outcomes.
 
@@ -49,7 +75,8 @@ class Cohort:
             `sex` (`F` or `M`), `race`, `insurance`, `admission_type`, `discharge_status`, `service` (text);
             `charlson`; `lace`; `in_hospital` (its discharge is only supposed, as `ReadOptions` asked);
             `is_live` (a live discharge, whatever the rules on age and diagnoses say); `followup_end`;
-            `death_time`; `primary_code` (the first-listed diagnosis in `code_names`, else -1); and `text`
+            `death_time`; `primary_code` (the first-listed diagnosis in `code_names`, else -1); `event_stay`
+            where there are events; and `text`
             where notes were asked for. Unknown text is missing, not "". `service` joins a stay's services
             with `|`. `followup_end` and `death_time` are known only afterwards, and are never inputs.
         codes: Boolean, stays by codes.
@@ -73,6 +100,7 @@ class Cohort:
         records_end: The latest admission or discharge in the source, whatever `as_of` says.
         shifted_dates: Whether each patient's dates are shifted, so that there is no common calendar.
         unlisted_codes: Indices in `code_names` of the ICD codes that the code maps do not list.
+        events: Results, drugs and other visits, if the records have any and they were asked for.
         explanation: What each rule did to the patient that `load_cohort` was asked about.
     """
 
@@ -98,3 +126,4 @@ class Cohort:
     shifted_dates: bool = False
     unlisted_codes: tuple[int, ...] = ()
     explanation: tuple[str, ...] = ()
+    events: Events | None = None

@@ -22,11 +22,13 @@ class EventTable(NamedTuple):
             `patient_id`, `time` (when the event became known), `code` (like `lab:50912`), and perhaps a
             `value` and its `unit`. Rows may come in any order, and be repeated.
         labels: Readable words for those codes that have any.
+        is_users: Whether the user named it, and so may have given one with other ids.
     """
 
     name: str
     batches: Iterable[Table]
     labels: Mapping[str, str] = {}
+    is_users: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from medcas_jax.inputs.events import learn_events
 from medcas_jax.records.schema import Cohort
 from medcas_jax.report.cohort_checks import codes_section, months_section
+from medcas_jax.report.cohort_events import events_section
 from medcas_jax.report.cohort_flow import flow_section, shows_total
 from medcas_jax.report.cohort_table_one import table_one
 from medcas_jax.report.page import PageTable, Section, format_cell, write_page
@@ -28,6 +30,9 @@ def write_cohort_report(folder: Path, whole: Cohort, cohort: Cohort, split: np.n
     if not shows_total(cohort.flow, len(stays)):
         checked, stays = cohort, np.flatnonzero(cohort.stays["is_row"])
     sections = [flow, described, months_section(checked, stays), codes_section(checked, stays)]
+    if cohort.events is not None:
+        live = np.flatnonzero(cohort.stays["is_live"])
+        sections.append(events_section(learn_events(cohort, live), len(cohort.events.names)))
     notices = [SIMULATED] * cohort.simulated
     write_page(folder / "report.html", "Cohort", sections, subtitle=f"From {cohort.source}", notices=notices)
     (table,) = (block for block in described.blocks if isinstance(block, PageTable))

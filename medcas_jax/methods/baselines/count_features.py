@@ -1,6 +1,7 @@
-"""What an analyst would tabulate for each discharge: the last stay's groups, counts, and demographics."""
+"""What an analyst would tabulate for each discharge: groups and their counts, demographics and events."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from medcas_jax.inputs import columns
+from medcas_jax.inputs.events import EventInput, event_features
 from medcas_jax.inputs.stays import stay_table
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.schema import Cohort
@@ -24,10 +26,12 @@ class Layout(NamedTuple):
     Attributes:
         groups: The groups that are inputs.
         inputs: All other inputs, as `columns.restore` takes them.
+        events: The events, as `EventInput.restore` takes them.
     """
 
     groups: list[str]
     inputs: list[dict[str, Any]]
+    events: Sequence[dict[str, Any]] = ()
 
 
 def learn_layout(cohort: Cohort, rows: np.ndarray, vocabulary: Vocabulary) -> Layout:
@@ -36,7 +40,8 @@ def learn_layout(cohort: Cohort, rows: np.ndarray, vocabulary: Vocabulary) -> La
     common = np.argsort(-counts, kind="stable")[: min(_MAX_INPUT_GROUPS, np.count_nonzero(counts))]
     derived = _table(cohort, rows)[["gap", "age_squared"]]
     inputs = [*vocabulary.inputs, *columns.learn_inputs(derived, cohort.stays["patient"].to_numpy()[rows])]
-    return Layout(cohort.group_names[common].tolist(), [dataclasses.asdict(one) for one in inputs])
+    saved = ([dataclasses.asdict(one) for one in some] for some in (inputs, vocabulary.events or []))
+    return Layout(cohort.group_names[common].tolist(), *saved)
 
 
 def features(layout: Layout, cohort: Cohort, rows: np.ndarray) -> sparse.csr_array:
@@ -52,7 +57,8 @@ def features(layout: Layout, cohort: Cohort, rows: np.ndarray) -> sparse.csr_arr
     counts = _log_counts(cohort, groups, rows)
     ever = [block.sign() for block in counts]
     blocks = [groups[rows], *ever, *counts, sparse.csr_array(np.column_stack([is_first, others]))]
-    return sparse.hstack(blocks, format="csr", dtype=np.float32)
+    events = event_features([EventInput.restore(one) for one in layout.events], cohort, rows)
+    return sparse.hstack([*blocks, sparse.csr_array(events) * _NUMBER_SD], format="csr", dtype=np.float32)
 
 
 def own_features(layout: Layout, num_features: int, group_names: np.ndarray) -> np.ndarray:

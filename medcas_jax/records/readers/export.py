@@ -1,6 +1,6 @@
 """The tables of a known layout: in a database, or exported as one file or folder of parts each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,13 +28,29 @@ class Export(NamedTuple):
     def read(
         self, name: str, required: Columns, optional: Columns | None = None, keep: Keep | None = None
     ) -> Table:
+        return reading.read_table(self._require(name), required, optional, keep)
+
+    def batches(self, name: str, required: Columns, optional: Columns | None = None) -> Iterator[Table]:
+        return reading.read_batches(self._require(name), required, optional)
+
+    def _require(self, name: str) -> Tabular:
         found = self.place.open(name) if isinstance(self.place, Database) else self.find(name)
         if found is None:
             raise UserError(
                 f"{self.place} has no table {name} (.csv, .csv.gz or .parquet). "
                 f"Give --data the folder that holds the {self.layout} tables."
             )
-        return reading.read_table(found, required, optional, keep)
+        return found
+
+
+def timed(table: Table, names: Sequence[str], date_order: str | None) -> Table:
+    """OMOP requires a date. Its optional date and time is a placeholder if it lies on another day."""
+    times = dates.read_times(table, [*names, *(f"{name} clock" for name in names)], date_order)
+    for name in names:
+        date, clock = pl.col(name), pl.col(f"{name} clock")
+        is_near = ((dates.day(clock) - dates.day(date)).abs() <= dates.DAY).fill_null(clock.is_not_null())
+        table = table.assign(**{name: times.select(pl.when(is_near).then(clock).otherwise(date)).to_series()})
+    return table.select(*(name for name in table.names if not name.endswith(" clock")))
 
 
 def in_order_written(notes: Table, date_order: str | None) -> Table:

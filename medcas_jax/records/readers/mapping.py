@@ -29,7 +29,8 @@ OF_VISIT = (
 )
 OF_CODE = ("code_system", "code_group", "code_rank", "code_time")
 OF_NOTE = ("text", "text_time")
-NAMES = (*KEYS, *OF_VISIT, *OF_CODE, *OF_NOTE)
+OF_EVENT = ("time", "event_code", "value", "unit")
+NAMES = (*KEYS, *OF_VISIT, *OF_CODE, *OF_NOTE, *OF_EVENT)
 # Other layouts' names that a user may take for ours.
 _MISTAKEN = {
     "mrn": "patient_id",
@@ -98,7 +99,7 @@ def parse_columns(
             if "*" in theirs or (name in ("patient_id", "admit_time") and not theirs):
                 raise UserError(f"--columns must give {name} exactly one column.")
             found.names.setdefault(name, []).extend([theirs] if theirs else [])
-        elif theirs.lower() in ours:
+        elif theirs.lower() in ours and theirs.lower() not in OF_EVENT:
             raise UserError(f"--columns has {name}={theirs} backwards. Write our name first.")
         elif name != "code" and (near or name.endswith(("_id", "_date", "_time"))):
             hint = f"Did you mean {near}?" if near else "docs/data.md lists them."

@@ -9,6 +9,7 @@ import polars as pl
 from medcas_jax.errors import UserError
 from medcas_jax.records import details
 from medcas_jax.records.options import ReadOptions
+from medcas_jax.records.readers.events import of_meds
 from medcas_jax.records.readers.export import in_order_written, link_by_time
 from medcas_jax.records.schema import FlowStep
 from medcas_jax.records.source import KEYS, Source, covariate_columns
@@ -46,7 +47,8 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
         "race": "race",
         **covariate_columns(covariates),
     }
-    events = _events(shards, [admission, discharge, _BIRTH, _DEATH, _SEX, _RACE, _EMERGENCY, _CODE], of_visit)
+    of_stays = [admission, discharge, _BIRTH, _DEATH, _SEX, _RACE, _CODE]
+    events = _events(shards, [*of_stays, _EMERGENCY], of_visit)
 
     is_code = events.matches("code", _CODE)
     codes, events = events.select(*KEYS, "code", code_time="time").filter(is_code), events.filter(~is_code)
@@ -92,6 +94,7 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
         ],
         notes=notes,
         emergencies=emergencies if len(emergencies) else None,
+        events=of_meds(data, shards, _REQUIRED, [*of_stays, _NOTE]),
         splits=_splits(data),
         knows_deaths_for_a_year=about.is_file() and b"MIMIC-IV" in about.read_bytes(),
         flow=[FlowStep("dropped", "A discharge without an admission", num_strays, "events")],

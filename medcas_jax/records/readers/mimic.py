@@ -8,6 +8,7 @@ import polars as pl
 from medcas_jax.errors import UserError
 from medcas_jax.records import details
 from medcas_jax.records.options import ReadOptions
+from medcas_jax.records.readers import events
 from medcas_jax.records.readers.export import Export, in_order_written
 from medcas_jax.records.schema import FlowStep
 from medcas_jax.records.source import Source, covariate_columns
@@ -58,6 +59,7 @@ def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str])
         else None,
         notes=notes,
         emergencies=admissions.select("patient_id", "time") if has_emergencies else None,
+        events=events.of_mimic(export, admissions, options.date_order),
         shifted_dates=True,
         knows_deaths_for_a_year=is_fourth,
         flow=flow,

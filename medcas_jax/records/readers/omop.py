@@ -9,10 +9,9 @@ from medcas_jax.errors import UserError
 from medcas_jax.records import details
 from medcas_jax.records.flow import Ledger
 from medcas_jax.records.options import ReadOptions
-from medcas_jax.records.readers import omop_codes
-from medcas_jax.records.readers.export import Export, in_order_written, link_by_time
+from medcas_jax.records.readers import events, omop_codes
+from medcas_jax.records.readers.export import Export, in_order_written, link_by_time, timed
 from medcas_jax.records.source import KEYS, Source, covariate_columns
-from medcas_jax.tables import dates
 from medcas_jax.tables.database import Database
 from medcas_jax.tables.table import Table, matches, per_value
 
@@ -80,6 +79,7 @@ def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str])
         periods=periods,
         notes=_notes(export, spans, options.date_order) if options.notes else None,
         emergencies=emergencies if len(emergencies) else None,
+        events=events.of_omop(export, options.date_order),
         knows_deaths_for_a_year=about is not None and about.matches("name", r"mimic.?iv\b").any(),
         flow=ledger.steps,
         assumptions=ledger.assumptions,
@@ -91,16 +91,6 @@ def _named(concepts: pl.Series, members: Mapping[str, str]) -> pl.Series:
     return per_value(
         concepts, lambda ids: ids.replace_strict(names, default=None, return_dtype=pl.Categorical)
     )
-
-
-def _timed(table: Table, names: Sequence[str], date_order: str | None) -> Table:
-    """The model requires a date. Its optional date and time is a placeholder if it lies on another day."""
-    times = dates.read_times(table, [*names, *(f"{name} clock" for name in names)], date_order)
-    for name in names:
-        date, clock = pl.col(name), pl.col(f"{name} clock")
-        is_near = ((dates.day(clock) - dates.day(date)).abs() <= dates.DAY).fill_null(clock.is_not_null())
-        table = table.assign(**{name: times.select(pl.when(is_near).then(clock).otherwise(date)).to_series()})
-    return table.select(*(name for name in table.names if not name.endswith(" clock")))
 
 
 def _visits(export: Export, options: ReadOptions, covariates: Sequence[str]) -> Table:
@@ -121,7 +111,7 @@ def _visits(export: Export, options: ReadOptions, covariates: Sequence[str]) -> 
             **covariate_columns(covariates),
         },
     )
-    table, classes = _timed(table, ["admit_time", "discharge_time"], options.date_order), _CLASSES
+    table, classes = timed(table, ["admit_time", "discharge_time"], options.date_order), _CLASSES
     if options.visit_concepts:
         named = [str(one).strip() for one in options.visit_concepts]
         if not all(one.isdecimal() for one in named):
@@ -168,7 +158,7 @@ def _patients(export: Export, date_order: str | None, covariates: Sequence[str])
         death = export.read(
             "death", _PERSON | {"death_time": "death_date"}, {"death_time clock": "death_datetime"}
         )
-        found.append(_timed(death, ["death_time"], date_order))
+        found.append(timed(death, ["death_time"], date_order))
     return found
 
 
@@ -180,5 +170,5 @@ def _notes(export: Export, spans: pl.DataFrame, date_order: str | None) -> Table
     notes = export.read("note", _KEYS | {"text": "note_text"}, optional | {name: name for name in keep}, keep)
     is_other = notes.matches("note_title", _NO_SUMMARY) | notes.matches("note_source_value", _NO_SUMMARY)
     is_classed = notes.matches("note_class_concept_id", _IS_SUMMARY["note_class_concept_id"])
-    notes = _timed(notes.filter(is_classed | ~is_other), ["text_time"], date_order)
+    notes = timed(notes.filter(is_classed | ~is_other), ["text_time"], date_order)
     return in_order_written(link_by_time(notes, notes["text_time"], spans), date_order)

@@ -45,15 +45,15 @@ def read(export: Export, spans: pl.DataFrame, date_order: str | None, ledger: Le
     for domain in ("procedure", "measurement", "observation"):
         if not export.find(_DOMAINS[domain][0]):
             continue
-        keep = of_admissions if domain == "procedure" else {"code": _is_diagnosis}
+        keep = of_admissions if domain == "procedure" else {"code": is_diagnosis}
         table = _read_domain(export, domain, spans, keep, date_order)
-        is_diagnosis = _is_diagnosis(table["code"])
-        diagnoses = table.filter(is_diagnosis & table["visit_id"].is_in(admitted).fill_null(False))
+        is_coded = is_diagnosis(table["code"])
+        diagnoses = table.filter(is_coded & table["visit_id"].is_in(admitted).fill_null(False))
         found.append(
             _billed(diagnoses, billed_visits, "diagnosis", ledger).assign(code_system=pl.lit("icddx"))
         )
         if domain == "procedure":
-            table = table.filter(~is_diagnosis)
+            table = table.filter(~is_coded)
             table = _billed(table, table.frame.filter(_IS_BILLED)["visit_id"].unique(), domain, ledger)
             found.append(_as_codes(table, domain, ledger))
     return [table.select(*KEYS, "code", "code_system", "code_rank") for table in found]
@@ -87,10 +87,10 @@ def _read_domain(
     ).select(*KEYS, "code", "concept_id", "is_billed", "code_rank")
 
 
-def _is_diagnosis(values: pl.Series) -> pl.Series:
+def is_diagnosis(values: pl.Series) -> pl.Series:
     """Whether source values outside the conditions are ICD diagnoses. Without a dot, one must be listed."""
 
-    def is_diagnosis(text: str) -> bool:
+    def fits(text: str) -> bool:
         text = re.sub(r"(?i)^icd[-\w]*[:/|]+\s*", "", text)
         if not re.match(_MAYBE_DIAGNOSIS, text, re.IGNORECASE):
             return False
@@ -98,9 +98,7 @@ def _is_diagnosis(values: pl.Series) -> pl.Series:
             return any(systems.is_known(system, text) for system in DIAGNOSES)
         return len(text) > 3 and bool(systems.fit(text, DIAGNOSES).listed)
 
-    return per_value(values, lambda texts: pl.Series(map(is_diagnosis, texts), dtype=pl.Boolean)).fill_null(
-        False
-    )
+    return per_value(values, lambda texts: pl.Series(map(fits, texts), dtype=pl.Boolean)).fill_null(False)
 
 
 def _billed(table: Table, billed_visits: pl.Series, what: str, ledger: Ledger) -> Table:

@@ -1,8 +1,8 @@
-"""The plain format, and extracts in other layouts through `--columns`, `--codes` and `--patients`."""
+"""The plain format, and other layouts through `--columns`, `--codes`, `--patients` and `--events`."""
 
 import datetime
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from medcas_jax.records.readers import suggestions
 from medcas_jax.records.readers.mapping import (
     DAY_NUMBERS,
     OF_CODE,
+    OF_EVENT,
     OF_NOTE,
     OF_PATIENT,
     OF_VISIT,
@@ -21,7 +22,7 @@ from medcas_jax.records.readers.mapping import (
     parse_columns,
 )
 from medcas_jax.records.readers.suggestions import FirstRows
-from medcas_jax.records.source import KEYS, Source, covariate_columns
+from medcas_jax.records.source import KEYS, EventTable, Source, covariate_columns
 from medcas_jax.tables import dates, headers, reading
 from medcas_jax.tables.table import Table, as_text
 
@@ -69,6 +70,8 @@ def read(options: ReadOptions, covariates: Sequence[str]) -> Source:
         files["patients"] = _open(
             options.patients, mapping, ("patient_id", *OF_PATIENT), extra, has_codes=False
         )
+    if options.events is not None:
+        mapping = _with_event_code(mapping, [column for file in files.values() for column in file.header])
     _check_columns(files, mapping, options, extra)
 
     raw = _translated(files["data"].read([*KEYS, "admit_time", "admit_day"]))
@@ -97,10 +100,40 @@ def read(options: ReadOptions, covariates: Sequence[str]) -> Source:
         codes,
         people,
         notes=notes,
+        events=[] if options.events is None else [_events(options.events, mapping, has_day_numbers)],
         shifted_dates=has_day_numbers,
         hand_saved=True,
         simulated=is_simulated(raw),
     )
+
+
+def _with_event_code(mapping: ColumnMap, header: Sequence[str]) -> ColumnMap:
+    """Where `code` is given twice, the column that the other tables lack is that of the events."""
+    spare = [
+        column for system, column in mapping.codes if system == "code" and not headers.fitting(header, column)
+    ]
+    if not spare or len(mapping.codes) < 2 or "event_code" in mapping.names:
+        return mapping
+    return ColumnMap(
+        mapping.names | {"event_code": spare[:1]}, [one for one in mapping.codes if one[1] != spare[0]]
+    )
+
+
+def _events(source: reading.Tabular, mapping: ColumnMap, has_day_numbers: bool) -> EventTable:
+    """With `admit_day`, an event's `time` is a day number on the same clock."""
+
+    def batches() -> Iterator[Table]:
+        file = _open(source, mapping, ("patient_id", *OF_EVENT), {}, has_codes=False)
+        asked = {name: theirs[0] for name, theirs in mapping.names.items() if theirs and name in OF_EVENT}
+        found = {"patient_id": "patient_id", "time": "time", "event_code": "code"} | asked | file.found
+        if missing := [column for column in found.values() if not headers.fitting(file.header, column)]:
+            advice = "Map our names to the file's, like --columns='time=TAKEN,event_code=TEST,value=RESULT'"
+            raise UserError(headers.missing_message(file.name, file.header, missing, advice))
+        found["code"] = found.pop("event_code")
+        for batch in reading.read_batches(source, found):
+            yield batch.assign(time=_on_own_clock(batch, "time")) if has_day_numbers else batch
+
+    return EventTable("--events", batches(), is_users=True)
 
 
 def is_simulated(table: Table) -> bool:
@@ -153,7 +186,7 @@ def _check_columns(
         asked = {
             name: theirs[0]
             for name, theirs in mapping.names.items()
-            if theirs and (options.notes or name not in OF_NOTE)
+            if theirs and (options.notes or name not in OF_NOTE) and name not in OF_EVENT
         }
         lost = [column for name, column in (asked | extra).items() if name not in have]
         lost += [pattern for _, pattern in mapping.codes if not headers.fitting(header, pattern)]
@@ -242,12 +275,7 @@ def _translated(table: Table) -> Table:
     """Turns day numbers into times, and flags named `female` and `elective` into words."""
     for name, time in DAY_NUMBERS.items():
         if name in table:
-            days = table.numbers(name)
-            table.refuse(name, days.abs() > _MOST_DAYS, "{} is not a number of days. Correct or empty it.")
-            seconds = pl.lit((days * dates.DAY.total_seconds()).round().cast(pl.Int64))
-            table = table.select(*table.names, **{time: name}).assign(
-                **{time: pl.lit(_DAY_ZERO) + pl.duration(seconds=seconds)}
-            )
+            table = table.select(*table.names, **{time: name}).assign(**{time: _on_own_clock(table, name)})
     for name, flag, words in (
         ("sex", "female", "MF"),
         ("admission_type", "elective", ("non-elective", "elective")),
@@ -255,6 +283,13 @@ def _translated(table: Table) -> Table:
         if headers.key(table.headers.get(name, "")) == flag:
             table = table.assign(**{name: table.text(name).replace(["0", "1"], list(words))})
     return table
+
+
+def _on_own_clock(table: Table, name: str) -> pl.Expr:
+    days = table.numbers(name)
+    table.refuse(name, days.abs() > _MOST_DAYS, "{} is not a number of days. Correct or empty it.")
+    seconds = pl.lit((days * dates.DAY.total_seconds()).round().cast(pl.Int64))
+    return pl.lit(_DAY_ZERO) + pl.duration(seconds=seconds)
 
 
 def _check_day_numbers(tables: Sequence[Table], options: ReadOptions) -> None:
