@@ -17,7 +17,7 @@ _WORDS = {
 def events_section(inputs: list[EventInput], num_codes: int) -> Section:
     """The events that are kept of `num_codes`, and what is read of each. The flow counts their rows."""
     text = (
-        f"Of {num_codes:,} codes of events, {len(inputs):,} are inputs and {num_codes - len(inputs):,} are not. "
+        f"Of {num_codes:,} codes of events, {len(inputs):,} are inputs and the rest are not. "
         f"A code needs {FEWEST_PATIENTS} patients, and only the commonest {MOST_RESULTS} results and "
         f"{MOST_OTHERS} other events are kept. A model chooses them anew from its training patients."
     )

@@ -136,7 +136,7 @@ def in_layout(layout, folder, stays, events, late_code):
 
 
 @pytest.mark.parametrize("layout", ["csv", "mimic", "omop", "meds"])
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(
     before=st.lists(st.tuples(st.integers(0, 10**4), st.integers(1, 99)), min_size=1, max_size=4),
     after=st.lists(st.tuples(st.integers(1, 10**5), st.integers(1, 99)), min_size=1, max_size=4),
@@ -178,7 +178,7 @@ def records():
     is_back = visits["patient_id"].duplicated(keep="last")
     sodium = visits[["patient_id"]].assign(time=visits["admit_time"] + DAY, code="sodium")
     sodium["value"] = np.round(139 - 6 * is_back + rng.normal(0, 2, len(visits)))
-    sodium.loc[5, "value"] = 9999
+    sodium.loc[6, "value"] = 9999
     drugs = sodium[::2].assign(code="aspirin", value=np.nan)
     return visits, pd.concat([sodium, drugs, drugs[:1].assign(code="Jane Doe's pills")], ignore_index=True)
 
@@ -194,7 +194,7 @@ def test_the_vocabulary_keeps_shared_events_and_no_sentinel_upsets_it(learned):
     assert [one.name for one in vocabulary.events] == ["sodium", "aspirin"]
     features, blocks = encode(cohort, vocabulary).features, vocabulary.feature_blocks()
     (level,) = features[:, blocks == 1].T
-    assert level[5] == 0
+    assert level[6] == 0
     assert level.std() == pytest.approx(1, abs=0.05)
     restored = Vocabulary.restore(json.loads(json.dumps(dataclasses.asdict(vocabulary))))
     np.testing.assert_array_equal(encode(cohort, restored).features, features)

@@ -55,8 +55,9 @@ def of_omop(export: Export, date_order: str | None) -> list[EventTable]:
     """Each event goes by its concept, or by its source value if it has none. Diagnoses are read as codes."""
 
     def batches(name: str, kind: str, date: str) -> Iterator[Table]:
-        required = {"patient_id": "person_id", "concept_id": f"{kind}_concept_id", "time": f"{date}_date"}
+        required = {"patient_id": "person_id", "concept_id": f"{kind}_concept_id"}
         optional = {
+            "time": f"{date}_date",
             "time clock": f"{date}_datetime",
             "words": f"{kind}_source_value",
             "value": "value_as_number",
