@@ -29,3 +29,9 @@ class Forecast(NamedTuple):
     expected_days: np.ndarray | None = None
     mean_log_days: np.ndarray | None = None
     principal_probs: np.ndarray | None = None
+
+    def take(self, places: np.ndarray) -> "Forecast":
+        """The forecasts at some places among the N."""
+        rows, times_days, group_names, *values = self
+        taken = (None if one is None else one[places] for one in values)
+        return Forecast(rows[places], times_days, group_names, *taken)

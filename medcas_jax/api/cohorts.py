@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from medcas_jax.errors import UserError
@@ -49,21 +48,21 @@ def build_cohort(
     if destination:
         output.check(destination)
     cohort = whole = as_cohort(data, options)
-    split: np.ndarray | None = None
-    if split_date is not None:
-        cohort, split = splits.split_cohort(whole, split_date=split_date)
+    division = None if split_date is None else splits.divide(whole, split_date=split_date)
+    if division is not None:
+        cohort = division.cohort
     table = listing.cohort_table(cohort)
     if destination is None:
         return BuiltCohort(cohort, table, None)
     from medcas_jax.report.cohort import write_cohort_report  # Slow to import.
 
-    job = {"data": cohort.fingerprint, "rules": dataclasses.asdict(cohort.rules)}
+    job = {"data": cohort.fingerprint, "rules": dataclasses.asdict(cohort.rules), "date": str(split_date)}
     with output.output_folder(destination, "build_cohort", job) as written:
         files.write_csv(written.results / "cohort.csv", table)
         files.write_csv(written.results / "unmapped_codes.csv", listing.unlisted_table(whole))
-        if split is not None:
-            files.write_csv(written.results / "split.csv", splits.split_table(cohort, split))
-        write_cohort_report(written.results, whole, cohort, split)
+        if division is not None:
+            files.write_csv(written.results / "split.csv", splits.split_table(cohort, division.split))
+        write_cohort_report(written.results, whole, cohort, division and division.parts)
     return BuiltCohort(cohort, table, written.folder)
 
 

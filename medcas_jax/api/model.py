@@ -24,10 +24,12 @@ from medcas_jax.records.loading import Data
 from medcas_jax.records.locations import input_paths, origin_of
 from medcas_jax.records.options import Date
 from medcas_jax.records.schema import Cohort
-from medcas_jax.runs import assessment, reading, saving
+from medcas_jax.runs import assessment, reading, samples, saving
 from medcas_jax.runs.assessment import Assessment
 from medcas_jax.runs.checkup import check_up
 from medcas_jax.runs.run import Run
+from medcas_jax.runs.samples import Sample
+from medcas_jax.runs.window import Window
 from medcas_jax.storage import output
 from medcas_jax.storage.output import Out
 from medcas_jax.training import devices
@@ -197,15 +199,23 @@ class Model:
         self,
         data: Data | None = None,
         *,
+        since: Date | None = None,
+        until: Date | None = None,
+        index_diagnoses: str | Sequence[str] = (),
+        principal_diagnoses: str | Sequence[str] = (),
         same_ids: bool | None = None,
         out: Out = None,
         overwrite: bool = False,
         **options: Any,
     ) -> pd.DataFrame:
-        """Scores the model on its held-out patients, or on those of `data` that it did not learn from.
+        """Scores the model on its held-out discharges, or on those of `data` that it did not learn from.
 
         Args:
-            data: Other records.
+            data: Other records. In a later extract, the discharges after the model's data ended are scored.
+            since: The first day of discharge to score instead. All earlier records are history.
+            until: The last such day.
+            index_diagnoses: Only the stays with one of these groups or code prefixes.
+            principal_diagnoses: Likewise, by the first-listed diagnosis.
             same_ids: Whether an id names the same person as in training. By default it does if the two have
                 stays in common.
             out: A folder for `metrics.json` and `report.html`, or `True` for a new one in `runs/`.
@@ -216,7 +226,8 @@ class Model:
             A row a metric: the `estimate`, and `low` and `high` of its 95% interval. With `out`, `attrs` has
             the `folder`, and a `summary` to print. On new data it has `verdict` and `monitoring`.
         """
-        found, folder, summary = self._assess(data, same_ids, False, out, overwrite, options)
+        window = Window.read(since, until, index_diagnoses, principal_diagnoses, options.get("date_order"))
+        found, folder, summary = self._assess(data, same_ids, window, False, out, overwrite, options)
         intervals = score(found.sample.cohort, found.forecasts[self.run.name]).intervals
         scores = pd.DataFrame(list(intervals.values()), pd.Index(intervals, name="metric"))
         scores.attrs |= {"folder": folder, "summary": summary} if folder else {}
@@ -228,13 +239,16 @@ class Model:
         self,
         data: Data | None = None,
         *,
+        since: Date | None = None,
+        until: Date | None = None,
         same_ids: bool | None = None,
         out: Out = None,
         overwrite: bool = False,
         **options: Any,
     ) -> "Model":
-        """A model whose risks are corrected for the site that `data` comes from. See `evaluate`."""
-        found, folder, summary = self._assess(data, same_ids, True, out, overwrite, options)
+        """A model whose risks are corrected on the discharges that `evaluate` would score."""
+        window = Window.read(since, until, date_order=options.get("date_order"))
+        found, folder, summary = self._assess(data, same_ids, window, True, out, overwrite, options)
         return Model(found.run, found.sample.cohort, folder, summary)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
@@ -248,7 +262,7 @@ class Model:
                 saving.write_run(run, out.results)
             else:
                 write_assessment(
-                    out.results, assessment.assess(run, self._sample(None, None, {})), with_run=True
+                    out.results, assessment.assess(run, self._sample(None, None, Window(), {})), with_run=True
                 )
         return out.folder
 
@@ -256,6 +270,7 @@ class Model:
         self,
         data: Data | None,
         same_ids: bool | None,
+        window: Window,
         recalibrate: bool,
         out: Out,
         overwrite: bool,
@@ -271,10 +286,10 @@ class Model:
         inputs = [*self._inputs(data, options), *input_paths(run.origin.get("options", {}))]
         destination = output.destination(out, [*output.SCORES, *output.RUN * recalibrate], inputs, overwrite)
         outputs.check(destination)
-        sample = self._sample(data, same_ids, options)
+        sample = self._sample(data, same_ids, window, options)
         job = {
             "run": [run.name, run.seed, run.origin["fingerprint"]],
-            "data": [sample.cohort.fingerprint, len(sample.rows)],
+            "data": [sample.cohort.fingerprint, len(sample.rows), sample.window.describe()],
             "recalibrate": recalibrate,
         }
         with outputs.claim(destination, "eval_medcas", job) as written:
@@ -287,13 +302,15 @@ class Model:
             _log.warning(note)
         return found, written and written.folder, summary
 
-    def _sample(self, data: Data | None, same_ids: bool | None, options: dict[str, Any]) -> assessment.Sample:
+    def _sample(
+        self, data: Data | None, same_ids: bool | None, window: Window, options: dict[str, Any]
+    ) -> Sample:
         if not _names_data(data, options):
             if self._cohort is None:
-                return assessment.own_sample(self.run, **options)
+                return samples.own_sample(self.run, window, **options)
             # Any changes in it were allowed when the model was made.
             data, options = self._cohort, {"allow_changes": reading.changeable(self.run), **options}
-        return assessment.sample_of(self.run, reading.read_cohort(self.run, data, **options), same_ids)
+        return samples.sample_of(self.run, reading.read_cohort(self.run, data, **options), same_ids, window)
 
     def _inputs(self, data: Data | None, options: dict[str, Any]) -> list[Path]:
         own = (

@@ -22,9 +22,9 @@ from medcas_jax.model.gradients import Kernels
 from medcas_jax.records.loading import Data, as_cohort, protocol_of
 from medcas_jax.records.locations import input_paths, origin_of
 from medcas_jax.records.options import Date
-from medcas_jax.records.splits import split_cohort
-from medcas_jax.runs import assessment
-from medcas_jax.runs.run import fit_run
+from medcas_jax.records.splits import divide, split_patients
+from medcas_jax.runs import assessment, samples
+from medcas_jax.runs.run import fit_run, origin_of_cohort
 from medcas_jax.settings import Seed, checked
 from medcas_jax.storage import output
 from medcas_jax.storage.output import Out
@@ -53,7 +53,7 @@ def fit(
         model: MEDCAS, an ablation or a baseline, by name.
         seed: Of the split and the training.
         settings: Changes to the method's settings, nested as in a saved run's `run.json`.
-        split_date: Holds out the patients first admitted from then on, and learns from what was known before.
+        split_date: Learns from what was known before it, and holds out every discharge from then on instead.
         out: A folder for the run and its report, or `True` for a new one in `runs/`. Stopped training
             resumes there.
         overwrite: Whether to replace an earlier result there.
@@ -68,10 +68,13 @@ def fit(
     inputs = input_paths({"data": data, **options})
     destination = output.destination(out, [*output.RUN, *output.SCORES], inputs, overwrite)
     outputs.check(destination)
-    cohort, split = split_cohort(as_cohort(data, options), seed, split_date)
-    origin = {**origin_of(data, options), "split_date": split_date and str(split_date)}
+    cohort = as_cohort(data, options)
+    division = divide(cohort, seed, split_date)
+    known, split = division.known, division.split
+    origin = {**origin_of(data, options), **origin_of_cohort(cohort, division.date)}
+    origin["split_date"] = None if division.date is None else str(division.date)
     job = {
-        "data": [cohort.fingerprint, dataclasses.asdict(cohort.rules)],
+        "data": [known.fingerprint, dataclasses.asdict(cohort.rules)],
         "settings": [model, dataclasses.asdict(method)],
         "seed": seed,
     }
@@ -80,9 +83,9 @@ def fit(
         _log.info(
             "Training %s on %s stays of %s patients.", model, f"{len(cohort.stays):,}", f"{len(split):,}"
         )
-        run = fit_run(model, method, cohort, split, seed, written and written.scratch / "training", origin)
+        run = fit_run(model, method, known, split, seed, written and written.scratch / "training", origin)
         if destination:
-            found = assessment.assess(run, assessment.held_out(cohort, split))
+            found = assessment.assess(run, samples.held_out(division))
             summary = written and write_assessment(written.results, found, with_run=True)
     return Model(run, cohort, written and written.folder, summary)
 
@@ -119,11 +122,12 @@ def compare(
         None if isinstance(out, bool) else out, names, input_paths({"data": data, **options}), overwrite
     )
     output.check(destination)
-    cohort, split = split_cohort(as_cohort(data, options), seed, split_date)
-    job = {"data": [cohort.fingerprint, dataclasses.asdict(cohort.rules)], **plan.describe()}
+    division = divide(as_cohort(data, options), seed, split_date)
+    cohort, split = division.cohort, division.split
+    job = {"data": [division.known.fingerprint, dataclasses.asdict(cohort.rules)], **plan.describe()}
     with output.output_folder(destination, "compare_medcas", job) as written:
         _log.info("Comparing on %s stays of %s patients.", f"{len(cohort.stays):,}", f"{len(split):,}")
-        findings = studies.compare(cohort, split, plan, written.scratch, jobs)
+        findings = studies.compare(division, plan, written.scratch, jobs)
         summary = write_comparison(written.results, findings)
     table = results_table(findings).set_index("model")
     table.attrs |= {"folder": written.folder, "summary": summary}
@@ -143,7 +147,8 @@ def workbench(
     method = registry.with_training(method, _take_training(options))
     if not isinstance(method, NetworkMethod):
         raise UserError(f"{model} is not a network. Choose MEDCAS, an ablation or a network baseline.")
-    problem = Problem.of(*split_cohort(as_cohort(data, options), seed), seed)
+    cohort = as_cohort(data, options)
+    problem = Problem.of(cohort, split_patients(cohort, seed), seed)
     return method.workbench(problem, Kernels(), shards=1)
 
 

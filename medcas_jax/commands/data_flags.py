@@ -26,7 +26,7 @@ def define_rule_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "split_date",
         None,
-        "Test on the patients first admitted from this date on, and train on what was known before it.",
+        "Train on what was known before this date, and test on every discharge from then on.",
         flag_values=values,
     )
 

@@ -11,7 +11,7 @@ from medcas_jax.evaluation.bootstrap import Interval, interval
 from medcas_jax.evaluation.findings import ROUGH_BELOW
 from medcas_jax.evaluation.scores import HEADLINE_DAYS, evaluation_times
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.splits import Split
+from medcas_jax.records.splits import Division
 
 MAIN = "medcas"
 LENGTH_BINS = ("2", "3-5", "6-10", "11-20", "over 20")
@@ -53,8 +53,7 @@ class ComparisonFindings:
     """A finished comparison. All scores are on the same resamples of the same patients.
 
     Attributes:
-        cohort: The records.
-        split: Each patient's `Split`.
+        division: What was learned from, and what was tested.
         models: The names that get a row, those that failed too.
         results: By name, the sweeps' points included.
         failures: Why each of the others has no result.
@@ -63,14 +62,17 @@ class ComparisonFindings:
         seeds: Of the trainings. The first made the split too.
     """
 
-    cohort: Cohort
-    split: np.ndarray
+    division: Division
     models: Sequence[str]
     results: Mapping[str, Result]
     failures: Mapping[str, str]
     sweeps: Mapping[str, Mapping[float, str]]
     settings: Mapping[str, Mapping[str, Any]]
     seeds: Sequence[int]
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.division.cohort
 
     @property
     def metrics(self) -> Sequence[str]:
@@ -103,9 +105,7 @@ class ComparisonFindings:
     @functools.cached_property
     def test_patients(self) -> np.ndarray:
         """How many were scored, with one visit and then in each length bin."""
-        stays = self.cohort.stays
-        patient = stays["patient"].to_numpy()
-        rows = np.flatnonzero(stays["is_row"].to_numpy() & (self.split[patient] == Split.TEST))
+        patient, rows = self.cohort.stays["patient"].to_numpy(), self.division.test_rows
         one_each = rows[np.unique(patient[rows], return_index=True)[1]]
         return np.bincount(length_bins(self.cohort, one_each) + 1, minlength=1 + len(LENGTH_BINS))
 

@@ -19,20 +19,24 @@ from medcas_jax.evaluation import scores
 from medcas_jax.evaluation.bootstrap import Resamples
 from medcas_jax.forecast import Forecast
 from medcas_jax.methods.baselines import regression
-from medcas_jax.methods.contract import Params, Problem, split_rows
+from medcas_jax.methods.contract import Params, Problem
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.splits import Split
+from medcas_jax.records.splits import Division
 from medcas_jax.storage import checkpoint
 
 
 @dataclasses.dataclass(eq=False)
 class Bench:
-    """One cohort and split, on which a plan's entries are fitted. Their work is kept under `folder`."""
+    """One division of a cohort, on which a plan's entries are fitted. Their work is kept under `folder`."""
 
-    cohort: Cohort
-    split: np.ndarray
+    division: Division
     plan: Plan
     folder: Path
+
+    @property
+    def cohort(self) -> Cohort:
+        """The records that are tested on."""
+        return self.division.cohort
 
     def run(self, entries: Sequence[Entry]) -> dict[str, str]:
         """Finishes each entry, and returns why any failed, by name.
@@ -62,11 +66,11 @@ class Bench:
 
     @functools.cached_property
     def _problem(self) -> Problem:
-        return Problem.of(self.cohort, self.split, self.plan.seeds[0])
+        return Problem.of(self.division.known, self.division.split, self.plan.seeds[0])
 
     @functools.cached_property
     def _test_rows(self) -> np.ndarray:
-        return split_rows(self.cohort, self.split, Split.TEST)
+        return self.division.test_rows
 
     @functools.cached_property
     def _resamples(self) -> Resamples:
@@ -139,10 +143,12 @@ class Bench:
         if seed not in self._inputs:
             chosen, main = self._main_choice(), next(e for e in self.plan.entries if e.name == MAIN)
             method: Any = tuning.trials(main.method, self.plan.trials)[chosen].method
-            parts = [*regression.learning_rows(self._problem), self._test_rows]
             weights, _ = self._fit(main, method, chosen, seed)
-            vocabulary = self._problem.vocabulary
-            self._inputs[seed] = regression.gather_inputs(method, weights, vocabulary, self.cohort, parts)
+            gather = functools.partial(regression.gather_inputs, method, weights, self._problem.vocabulary)
+            self._inputs[seed] = [
+                *gather(self.division.known, regression.learning_rows(self._problem)),
+                *gather(self.cohort, [self._test_rows]),
+            ]
         return self._inputs[seed]
 
     def _main_choice(self) -> int:

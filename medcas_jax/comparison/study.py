@@ -9,7 +9,6 @@ from pathlib import Path
 
 import jax
 import joblib
-import numpy as np
 from tqdm import tqdm
 
 from medcas_jax import runtime
@@ -17,7 +16,7 @@ from medcas_jax.comparison.findings import MAIN, ComparisonFindings
 from medcas_jax.comparison.fitting import Bench
 from medcas_jax.comparison.plan import Entry, Plan
 from medcas_jax.errors import UserError
-from medcas_jax.records.schema import Cohort
+from medcas_jax.records.splits import Division
 from medcas_jax.storage import workers
 
 _log = logging.getLogger(__name__)
@@ -26,14 +25,11 @@ _MOST_WORKERS = 8  # Each holds the cohort and its own compiled programs.
 _MODULES = ("medcas_jax.comparison.fitting", "orbax.checkpoint", "xgboost")
 
 
-def compare(
-    cohort: Cohort, split: np.ndarray, plan: Plan, scratch: Path, jobs: int | None = None
-) -> ComparisonFindings:
+def compare(division: Division, plan: Plan, scratch: Path, jobs: int | None = None) -> ComparisonFindings:
     """Trains and scores everything in the plan. What `scratch` holds from an earlier try is not done again.
 
     Args:
-        cohort: The records.
-        split: Each patient's `Split`.
+        division: What is learned from, and what is tested.
         plan: What to compare.
         scratch: Where finished work is kept. It must be empty, or be that of the same comparison.
         jobs: How many methods to fit at once; by default one a core. It does not change the results. With an
@@ -42,7 +38,7 @@ def compare(
     Raises:
         UserError: If every method fails.
     """
-    bench = Bench(cohort, split, plan, scratch)
+    bench = Bench(division, plan, scratch)
     left = [entry for entry in plan.entries if bench.result(entry.name) is None]
     if len(left) < len(plan.entries):
         _log.info("Resuming: %d of %d are finished.", len(plan.entries) - len(left), len(plan.entries))
@@ -59,7 +55,7 @@ def compare(
             setting, value = entry.sweep
             sweeps.setdefault(setting, {settings[MAIN]["network"][setting]: MAIN})[value] = entry.name
     sweeps = {setting: dict(sorted(points.items())) for setting, points in sweeps.items()}
-    return ComparisonFindings(cohort, split, plan.models, results, failures, sweeps, settings, plan.seeds)
+    return ComparisonFindings(division, plan.models, results, failures, sweeps, settings, plan.seeds)
 
 
 def _fit(bench: Bench, entries: Sequence[Entry], count: int) -> dict[str, str]:

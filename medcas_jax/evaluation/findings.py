@@ -45,7 +45,10 @@ class RunInfo:
         curves: A value an epoch, by name. Names that differ only in `train` or `validation` share a chart.
         unseen_codes: How many distinct codes of the scored stays the model does not know.
         unseen_occurrences: How often those codes occur, counting each once a stay.
-        external: Whether these are another site's patients, not the run's own held-out ones.
+        external: Whether these are another site's or a later extract's, not the run's own held-out ones.
+        since: The start of the window that the scored discharges were chosen by, if it has one.
+        until: Its last moment, likewise.
+        chosen: Words that follow `discharges` to say which, like ` from 2023-01-01 on`.
         notes: What the reader must know first. They stand in boxes at the top of the report.
     """
 
@@ -58,6 +61,9 @@ class RunInfo:
     unseen_codes: int = 0
     unseen_occurrences: int = 0
     external: bool = False
+    since: np.datetime64 | None = None
+    until: np.datetime64 | None = None
+    chosen: str = ""
     notes: Sequence[str] = ()
 
 

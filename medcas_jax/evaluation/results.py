@@ -35,6 +35,8 @@ def write_metrics(path: Path, findings: RunFindings, monitoring: Monitoring | No
             "patients": findings.num_patients,
             "discharges": len(findings.rows),
             "external": info.external,
+            "since": None if info.since is None else str(info.since),
+            "until": None if info.until is None else str(info.until),
             "unseen_codes": info.unseen_codes,
             "unseen_occurrences": info.unseen_occurrences,
         },
@@ -70,6 +72,10 @@ def summary(findings: RunFindings) -> str:
             table.append([title, findings.scores[findings.model][metric].format(), *cells])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in table]
-    kind = "held-out " * (not findings.info.external) + "simulated " * findings.cohort.simulated
-    heading = f"Scored on {len(findings.rows):,} {findings.unit} of {findings.num_patients:,} {kind}patients:"
+    info = findings.info
+    kind = "held-out " * (not info.external and info.since is None) + "simulated " * findings.cohort.simulated
+    heading = (
+        f"Scored on {len(findings.rows):,} {findings.unit}{info.chosen} of {findings.num_patients:,} "
+        f"{kind}patients:"
+    )
     return "\n".join(line.rstrip() for line in [heading, *lines])

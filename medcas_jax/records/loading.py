@@ -80,11 +80,11 @@ def protocol_of(data: Data | None, options: Mapping[str, Any]) -> str:
     return options.get("preset") or rules.protocol
 
 
-def last_moment(as_of: Date | None, date_order: str | None) -> datetime.datetime:
+def last_moment(as_of: Date | None, date_order: str | None, flag: str = "--as_of") -> datetime.datetime:
     """The last moment that is known: that of `as_of`, or the end of its day."""
     if as_of is None:
         return datetime.datetime.max
-    time = dates.read_time(as_of, "--as_of", date_order)
+    time = dates.read_time(as_of, flag, date_order)
     return time if ":" in str(as_of) else time.replace(hour=23, minute=59, second=59)
 
 

@@ -1,8 +1,9 @@
-"""Which patients train, choose the stopping epoch, and are held out."""
+"""Which discharges train, choose the stopping epoch, and are held out."""
 
 import dataclasses
 import enum
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from medcas_jax.codes import groups
 from medcas_jax.errors import UserError
 from medcas_jax.records.options import Date
-from medcas_jax.records.schema import Cohort, FlowStep, Outcome
+from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.tables import dates
 
 _FEWEST_TO_SPLIT = 10
@@ -23,24 +24,71 @@ class Split(enum.IntEnum):
     TEST = 2
 
 
-def split_cohort(cohort: Cohort, seed: int = 0, split_date: Date | None = None) -> tuple[Cohort, np.ndarray]:
-    """Splits patients, and returns the cohort to train and score on with one `Split` a patient.
+class Division(NamedTuple):
+    """What a model learns from, and what it is tested on.
 
-    Without a date that is `cohort` itself. With one, training and validation patients keep only what was
-    known before it. Test patients and the numbering of patients are unchanged; that of stays is not.
+    Attributes:
+        cohort: The records to test on.
+        parts: The `Split` of each of its stays.
+        known: The records to learn from: `cohort` itself, unless a date hides some. Patients are numbered
+            alike in both, and stays are not.
+        split: Each patient's `Split` in `known`. Nothing is learned from a test patient.
+        date: From when every discharge is tested, whoever's it is.
+    """
+
+    cohort: Cohort
+    parts: np.ndarray
+    known: Cohort
+    split: np.ndarray
+    date: np.datetime64 | None = None
+
+    @classmethod
+    def by_patient(cls, cohort: Cohort, split: np.ndarray) -> "Division":
+        return cls(cohort, split[cohort.stays["patient"].to_numpy()], cohort, split)
+
+    @property
+    def test_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.cohort.stays["is_row"].to_numpy() & (self.parts == Split.TEST))
+
+
+def divide(cohort: Cohort, seed: int = 0, split_date: Date | None = None) -> Division:
+    """Splits by patient; or learns from what was known before a date, and tests every discharge from then.
+
+    Raises:
+        UserError: If there are too few patients, on either side of the date.
     """
     if split_date is None:
-        return cohort, split_patients(cohort, seed)
-    cohort = _hide_from(cohort, _cut_time(cohort, split_date))
-    return cohort, split_patients(cohort, seed, split_date)
+        return Division.by_patient(cohort, split_patients(cohort, seed))
+    cut, stays = _cut_time(cohort, split_date), cohort.stays
+    known, is_tested = _hide_from(cohort, cut), end_times(cohort) >= cut
+    before, after = (stays["patient"][stays["is_row"] & side].nunique() for side in (~is_tested, is_tested))
+    if before < _FEWEST_TO_SPLIT or not after:
+        raise UserError(
+            f"Too few patients on one side of --split_date: {before} were discharged before it, and {after} "
+            "from then on. Choose another date."
+        )
+    split = split_patients(known, seed, is_new=_first_admissions(cohort) >= cut)
+    parts = np.where(is_tested, Split.TEST, split[stays["patient"].to_numpy()]).astype(np.int8)
+    sentence = (
+        f"The model learns from what was known before {str(cut)[:10]}, so follow-up ends then for earlier "
+        "discharges. Every discharge from then on is tested, with the patient's earlier stays as history."
+    )
+    tested = dataclasses.replace(
+        cohort, stays=_censored(cohort, cut), assumptions=(*cohort.assumptions, sentence)
+    )
+    return Division(tested, parts, known, split, cut)
 
 
-def split_patients(cohort: Cohort, seed: int = 0, split_date: Date | None = None) -> np.ndarray:
+def end_times(cohort: Cohort) -> np.ndarray:
+    """When each stay ended, or else when it began."""
+    return cohort.stays["discharge_time"].fillna(cohort.stays["admit_time"]).to_numpy()
+
+
+def split_patients(cohort: Cohort, seed: int = 0, is_new: np.ndarray | None = None) -> np.ndarray:
     """Gives each patient a `Split`: 75:10:15, stratified by having a readmission.
 
-    The paper's protocol has 80:5:15, and a source's own splits are kept. With `split_date`, the patients
-    first admitted on or after it are the test patients: use `split_cohort`, which also hides what
-    happened to the others from then on.
+    The paper's protocol has 80:5:15, and a source's own splits are kept. If `is_new` marks the test
+    patients, the others only train or validate.
 
     Raises:
         UserError: If there are too few patients.
@@ -56,20 +104,14 @@ def split_patients(cohort: Cohort, seed: int = 0, split_date: Date | None = None
             f"Too few patients: {has_row.sum()} in {cohort.source} have a discharge to learn from, and at "
             f"least {_FEWEST_TO_SPLIT} are needed. Give more records, or wider rules."
         )
-    if split_date is not None:
-        split[_first_admissions(cohort) >= _cut_time(cohort, split_date)] = Split.TEST
-        before, after = (np.sum(has_row & (split == part)) for part in (Split.TRAIN, Split.TEST))
-        if before < _FEWEST_TO_SPLIT or not after:
-            raise UserError(
-                f"Too few patients on one side of --split_date: {before} before it and {after} first "
-                "admitted from then on. Choose another date."
-            )
+    if is_new is not None:
+        split[is_new] = Split.TEST
     elif cohort.source_splits:
         given = _patient_ids(cohort).map(dict(cohort.source_splits)).fillna("train")
         own = given.map({part.name.lower(): part.value for part in Split}).to_numpy(np.int8)
         if {Split.TRAIN, Split.TEST} <= set(own[has_row].tolist()):
             split = own
-    if (split == Split.TEST).any():
+    if is_new is not None or (split == Split.TEST).any():
         has_validation = (split[has_row] == Split.VALIDATION).any()
         shares = {} if has_validation else {Split.VALIDATION: shares[Split.VALIDATION] / (1 - _TEST_SHARE)}
     rng, is_free = np.random.default_rng(seed), split == Split.TRAIN
@@ -111,20 +153,27 @@ def _cut_time(cohort: Cohort, split_date: Date) -> np.datetime64:
     return np.datetime64(dates.read_time(split_date, "--split_date"), "s")
 
 
+def _censored(cohort: Cohort, cut: np.datetime64) -> pd.DataFrame:
+    """The stays, with follow-up ending at `cut` for those that ended before it."""
+    stays, is_paper = cohort.stays.copy(), not cohort.rules.traits.follows_discharges
+    room = ((cut - stays["admit_time" if is_paper else "discharge_time"]) / pd.Timedelta(days=1)).to_numpy()
+    following = stays["next_stay"].to_numpy()
+    is_back_later = (following >= 0) & (stays["admit_time"].to_numpy()[following] >= cut)
+    is_cut = (end_times(cohort) < cut) & (is_back_later | (stays["days"].to_numpy() >= room))
+    stays.loc[is_cut, ["outcome", "next_stay"]] = Outcome.CENSORED.value, -1
+    stays.loc[is_cut, "days"] = 0.0 if is_paper else room[is_cut]
+    return stays
+
+
 def _hide_from(cohort: Cohort, cut: np.datetime64) -> Cohort:
     """Leaves the patients first admitted before `cut` as an extract made at `cut` would show them."""
-    stays = cohort.stays
+    stays = _censored(cohort, cut)
     is_early = (_first_admissions(cohort) < cut)[stays["patient"].to_numpy()]
     is_kept = ~(is_early & (stays["admit_time"] >= cut).to_numpy())
     stays, is_early = stays[is_kept].reset_index(drop=True), is_early[is_kept]
     is_open = is_early & ~(stays["discharge_time"] < cut).to_numpy()
-    is_paper = not cohort.rules.traits.follows_discharges
-    room = ((cut - stays["admit_time" if is_paper else "discharge_time"]) / pd.Timedelta(days=1)).to_numpy()
-    is_cut = is_early & (is_open | (stays["days"].to_numpy() >= room))
-    was_row = int(cohort.stays["is_row"].sum())
     stays["next_stay"] = np.append(np.cumsum(is_kept) - 1, -1)[stays["next_stay"].to_numpy()]
-    stays.loc[is_cut, ["outcome", "next_stay"]] = Outcome.CENSORED.value, -1
-    stays.loc[is_cut, "days"] = 0.0 if is_paper else room[is_cut]
+    stays.loc[is_open, ["outcome", "next_stay"]] = Outcome.CENSORED.value, -1
     stays.loc[is_open, ["is_row", "is_live"]] = False
     stays.loc[is_open, "primary_code"] = -1
     for name in stays.columns.intersection(
@@ -135,27 +184,11 @@ def _hide_from(cohort: Cohort, cut: np.datetime64) -> Cohort:
     stays["followup_end"] = stays["followup_end"].mask(is_early & (stays["followup_end"] > cut), cut)
     row, code = cohort.codes[is_kept].nonzero()
     matrix = groups.incidence(row[~is_open[row]], code[~is_open[row]], (len(stays), len(cohort.code_names)))
-    day, rows = str(cut)[:10], int(stays["is_row"].sum())
     return dataclasses.replace(
         cohort,
         stays=stays,
         codes=matrix,
         groups=groups.regroup(matrix, cohort.code_groups, len(cohort.group_names)),
         covariates=cohort.covariates[is_kept].reset_index(drop=True),
-        flow=(
-            *cohort.flow,
-            FlowStep("dropped", "A training patient's, on or after the split date", was_row - rows),
-            FlowStep(
-                "kept",
-                "Discharges after the split by date",
-                rows,
-                patients=stays["patient"][stays["is_row"]].nunique(),
-            ),
-        ),
-        assumptions=(
-            *cohort.assumptions,
-            f"Test patients are those first admitted on or after {day}, so their histories are short. "
-            "The others are censored on that day, and nothing later is learned from.",
-        ),
         fingerprint=hashlib.sha256(f"{cohort.fingerprint} {cut}".encode()).hexdigest()[:16],
     )

@@ -18,7 +18,7 @@ SIMULATED = "These patients are simulated. The figures say nothing about any rea
 
 
 def table_one_section(cohort: Cohort, split: np.ndarray | None = None) -> Section:
-    """The discharges that are forecast from: all, and by each patient's `Split` if one is given."""
+    """The discharges that are forecast from: all, and by each stay's `Split` if one is given."""
     return Section("Table 1: the cohort", [table_one(cohort, split)])
 
 

@@ -1,6 +1,6 @@
 """Table 1: who the discharges are, with small counts hidden."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -27,10 +27,10 @@ _LEVELS = {"sex": "Sex", "race": "Race", "insurance": "Insurance", "admission_ty
 def table_one(cohort: Cohort, split: np.ndarray | None) -> PageTable:
     is_row = cohort.stays["is_row"].to_numpy()
     patient = cohort.stays["patient"].to_numpy()[is_row]
-    parts = {} if split is None else _shown_parts(split, patient)
+    parts = {} if split is None else _shown_parts(split[is_row], patient)
     lines = _Lines(patient, list(parts.values()))
-    lines.totals("Discharges", np.ones(len(patient), bool))
-    lines.totals("Patients", np.diff(patient, prepend=-1) > 0)
+    lines.totals("Discharges", len)
+    lines.totals("Patients", lambda patients: len(np.unique(patients)))
     lines.rows.append(["Median [quartiles]"])
     for name, label in _NUMBERS.items():
         lines.median(label, cohort.stays[name].to_numpy(float)[is_row])
@@ -63,7 +63,7 @@ def table_one(cohort: Cohort, split: np.ndarray | None) -> PageTable:
 
 def _shown_parts(split: np.ndarray, patient: np.ndarray) -> dict[str, np.ndarray]:
     """The discharges of each column after the first. Parts are joined until none has few patients."""
-    apart = {part.name.capitalize(): split[patient] == part for part in Split}
+    apart = {part.name.capitalize(): split == part for part in Split}
     for parts in (apart, {"Train and validation": ~apart["Test"], "Test": apart["Test"]}):
         if not privacy.is_small(*(len(np.unique(patient[mask])) for mask in parts.values())):
             return parts
@@ -95,8 +95,8 @@ class _Lines:
         self.parts = parts
         self.rows: list[Sequence[Cell]] = []
 
-    def totals(self, label: str, counted: np.ndarray) -> None:
-        counts = [counted.sum(), *(counted[part].sum() for part in self.parts)]
+    def totals(self, label: str, count: Callable[[np.ndarray], int]) -> None:
+        counts = [count(self.patient), *(count(self.patient[part]) for part in self.parts)]
         self.rows.append([label, *map(privacy.format_count, counts)])
 
     def median(self, label: str, values: np.ndarray) -> None:

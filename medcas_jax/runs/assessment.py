@@ -1,4 +1,4 @@
-"""Scoring a saved run on patients that it did not learn from, and recalibrating it for them."""
+"""Scoring a saved run on discharges that it did not learn from, and recalibrating it for them."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -16,37 +16,17 @@ from medcas_jax.forecast import Forecast
 from medcas_jax.inputs.giveaways import giveaways
 from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.methods.baselines.reference import REFERENCES
-from medcas_jax.methods.contract import split_rows
 from medcas_jax.methods.registry import ReferenceMethod
 from medcas_jax.privacy import format_count
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.splits import Split, split_cohort, split_table
 from medcas_jax.runs import reading
 from medcas_jax.runs.overlap import stay_digests
-from medcas_jax.runs.own_data import as_own, is_in
-from medcas_jax.runs.run import RECALIBRATION, Run
+from medcas_jax.runs.run import RECALIBRATION, Run, origin_of_cohort
+from medcas_jax.runs.samples import Sample
+from medcas_jax.runs.window import SECOND
 
 FOLDS = 5
 FEWEST_READMISSIONS = 20
-_SAME_IDS_SHARE = 0.01  # By chance, a stay's id and both days match for far fewer patients than this.
-
-
-class Sample(NamedTuple):
-    """The discharges on which a run can fairly be scored.
-
-    Attributes:
-        cohort: The records.
-        rows: The discharges.
-        split: Each patient's `Split`, if these are the run's own held-out patients.
-        notes: Sentences on who was left out.
-        is_fitted: Whether the run was recalibrated on them.
-    """
-
-    cohort: Cohort
-    rows: np.ndarray
-    split: np.ndarray | None
-    notes: list[str]
-    is_fitted: bool = False
 
 
 class Assessment(NamedTuple):
@@ -69,6 +49,9 @@ class Assessment(NamedTuple):
             unseen_codes=unseen_codes,
             unseen_occurrences=unseen_occurrences,
             external=self.sample.split is None,
+            since=self.sample.window.since,
+            until=self.sample.window.until,
+            chosen=self.sample.window.describe(),
             notes=[*giveaways(run.inputs, cohort), *self.notes, *([odd] if odd else [])],
         )
         return RunFindings.of(cohort, self.forecasts, info)
@@ -79,81 +62,6 @@ class Assessment(NamedTuple):
         is_other_site = with_drift and self.sample.split is None
         first = [*reading.unseen_codes(run, cohort), *_drift(self)] if is_other_site else []
         return [*first, *self.notes, *odd_cells(run.inputs, cohort)]
-
-
-def held_out(cohort: Cohort, split: np.ndarray) -> Sample:
-    """The test patients of a `Split` of each patient."""
-    return Sample(cohort, split_rows(cohort, split, Split.TEST), split, [])
-
-
-def own_sample(run: Run, **options: Any) -> Sample:
-    """Reads the run's own data again, from where it was. `options` change how.
-
-    Raises:
-        UserError: If that is not known, or the data has moved or changed.
-    """
-    if "options" not in run.origin:
-        raise UserError("This run does not know where its data is. Give the data that it was trained on.")
-    saved = run.origin["options"]
-    try:
-        cohort = reading.read_cohort(run, **{**saved, **options})
-    except UserError as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"{cause}\nThat was the run's own data. If it has moved, give --data.") from error
-    own = as_own(run, cohort, where_it_was=True)
-    if own is None:
-        raise UserError(
-            f"{saved.get('data', cohort.source)} has changed since the run was made. Name it with --data to "
-            "score it as it is now, less the patients that the model learned from."
-        )
-    return _own_patients(run, own)
-
-
-def sample_of(run: Run, cohort: Cohort, same_ids: bool | None = None) -> Sample:
-    """Every patient of the cohort that the run did not learn from.
-
-    Args:
-        run: The model.
-        cohort: Read under its rules.
-        same_ids: Whether an id names the same person here as in the run. By default it does if the two
-            have stays in common.
-
-    Raises:
-        UserError: If nobody is left.
-    """
-    if (own := as_own(run, cohort)) is not None:
-        return _own_patients(run, own)
-    stays, notes = cohort.stays, []
-    patient, is_row = stays["patient"].to_numpy(), stays["is_row"].to_numpy()
-    is_known = np.zeros(len(stays), bool) if run.stays is None else np.isin(stay_digests(cohort), run.stays)
-    if run.split is None:
-        is_shared = is_learned = np.isin(patient, patient[is_known])
-        if run.stays is None:
-            notes.append(
-                "The run has no list of its patients, so any that it learned from are scored as new."
-            )
-    else:
-        is_shared = is_in(cohort, run.split["patient_id"])
-        is_learned = is_in(cohort, run.split["patient_id"][run.split["split"] != "test"])
-
-    def count(mask: np.ndarray) -> int:
-        return len(np.unique(patient[mask]))
-
-    if same_ids is None:
-        same_ids = run.stays is None or count(is_known) >= _SAME_IDS_SHARE * count(is_shared)
-        if not same_ids and is_learned.any():
-            notes.append(
-                "Some ids are also those of patients that the model learned from, but the stays differ, so "
-                "they are scored as other people. If they are the same people, add --same_ids."
-            )
-    if same_ids and is_learned.any():
-        is_row = is_row & ~is_learned
-        notes.append("This data overlaps the model's own. The patients that it learned from are left out.")
-    if not is_row.any():
-        raise UserError(
-            f"{cohort.source} has no discharge of a patient that is new to the model. Give other data."
-        )
-    return Sample(cohort, np.flatnonzero(is_row), None, notes)
 
 
 def assess(
@@ -177,7 +85,8 @@ def assess(
         notes.insert(0, "The model learned from simulated patients. Train on real ones before any use.")
     if not recalibrate and not sample.is_fitted:
         return Assessment(run, sample, forecasts, notes)
-    waits, horizon_days = Waits.of(cohort, rows), run.rules.horizon_days
+    fitted_rows = rows if recalibrate or sample.fitted_rows is None else sample.fitted_rows
+    waits, horizon_days = Waits.of(cohort, fitted_rows), run.rules.horizon_days
     if forecasts[run.name].readmitted is None:
         raise UserError(f"This run of {run.name} gives no risks to recalibrate. Drop --recalibrate.")
     if (events := waits.readmitted_by(horizon_days).sum()) < FEWEST_READMISSIONS:
@@ -185,8 +94,13 @@ def assess(
             f"{cohort.source} has {events} readmissions to recalibrate on, and {FEWEST_READMISSIONS} "
             "are needed. Give more records."
         )
-    raw = dataclasses.replace(run, correction=None).forecast(cohort, rows, curves.grid_days(horizon_days))
-    before, after = forecasts[run.name], _cross_fitted(raw, waits, cohort)
+    raw = dataclasses.replace(run, correction=None).forecast(
+        cohort, fitted_rows, curves.grid_days(horizon_days)
+    )
+    before, after = (
+        forecasts[run.name],
+        _cross_fitted(raw, waits, cohort).take(np.searchsorted(fitted_rows, rows)),
+    )
     notes.append(
         f"The risks are recalibrated on these patients. For the figures here they were dealt into {FOLDS} "
         "parts, and each part was corrected by what the others showed."
@@ -225,26 +139,6 @@ def _drift(assessment: Assessment) -> list[str]:
     return sentences
 
 
-def _own_patients(run: Run, cohort: Cohort) -> Sample:
-    """The patients that the run's own report scored, in its own data."""
-    stays = cohort.stays
-    is_row = stays["is_row"].to_numpy()
-    if run.correction is not None:
-        if run.split is not None:
-            is_row = is_row & is_in(cohort, run.split["patient_id"][run.split["split"] == RECALIBRATION])
-        return Sample(cohort, np.flatnonzero(is_row), None, [], is_fitted=True)
-    table = run.split
-    if table is None:
-        table = split_table(*split_cohort(cohort, run.seed, run.origin.get("split_date")))
-    split = np.full(len(stays), Split.TRAIN, np.int8)
-    for part in (Split.VALIDATION, Split.TEST):
-        split[is_in(cohort, table["patient_id"][table["split"] == part.name.lower()])] = part
-    rows = np.flatnonzero(is_row & (split == Split.TEST))
-    if not len(rows):
-        raise UserError("The run's split.csv names no test patient of its data. Restore it, or delete it.")
-    return Sample(cohort, rows, split[stays["position"].to_numpy() == 0], [])
-
-
 def _cross_fitted(raw: Forecast, waits: Waits, cohort: Cohort) -> Forecast:
     """Corrects each patient's risks by a recalibration that was fitted on other patients."""
     ids, patient = np.unique(cohort.stays["patient"].to_numpy()[raw.rows], return_inverse=True)
@@ -278,16 +172,21 @@ def _recalibrated(
     )
     earlier = [] if run.split is None else [run.split[run.split["split"] != RECALIBRATION]]
     digests = stay_digests(cohort)
+    until, is_own = sample.window.until, sample.is_fitted or sample.split is not None
+    own = {"options": run.origin["options"]} if is_own and "options" in run.origin else {}
+    found = origin_of_cohort(cohort, None if until is None else until + SECOND)
+    if found["data_end"] and run.data_end is not None and (is_own or sample.learned_before is not None):
+        found["data_end"] = max(found["data_end"], str(run.data_end))
     return dataclasses.replace(
         run,
         correction=correction,
         profile=run.profile.levelled_on(cohort, sample.rows),
         origin={
-            "fingerprint": cohort.fingerprint,
-            "source": cohort.source,
+            **found,
             "simulated": cohort.simulated or run.origin["simulated"],
             "trained_on": run.origin.get("trained_on", run.origin),
-            **(run.origin if sample.is_fitted or sample.split is not None else {}),
+            "chosen": sample.describe(),
+            **own,
             **origin,
         },
         split=pd.concat([*earlier, used], ignore_index=True),

@@ -5,7 +5,6 @@ import pandas as pd
 
 from medcas_jax.errors import UserError
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.splits import split_cohort
 from medcas_jax.runs.overlap import stay_digests
 from medcas_jax.runs.run import RECALIBRATION, Run
 
@@ -15,18 +14,13 @@ _STAYS_KEPT = 0.6
 _ADDED = 0.02
 
 
-def as_own(run: Run, cohort: Cohort, *, where_it_was: bool = False) -> Cohort | None:
-    """The cohort as the run saw it, if this is its data. `where_it_was` says that it came from its path."""
-    if run.origin.get("split_date") and cohort.fingerprint != run.origin["fingerprint"]:
-        try:
-            cohort, _ = split_cohort(cohort, run.seed, run.origin["split_date"])
-        except UserError:
-            return None  # Its own data could be split at that date.
+def is_own(run: Run, cohort: Cohort, *, where_it_was: bool = False) -> bool:
+    """Whether this is the run's own data. `where_it_was` says that it came from its path."""
     is_same = cohort.fingerprint == run.origin["fingerprint"]
     if run.origin.get("earlier_rules") and run.split is not None:
         _require_whole_split(run, run.split, cohort, is_same)
         is_same = is_same or _is_nearly_same(run, run.split, cohort, where_it_was)
-    return cohort if is_same else None
+    return is_same
 
 
 def is_in(cohort: Cohort, patient_ids: pd.Series) -> np.ndarray:
@@ -36,7 +30,7 @@ def is_in(cohort: Cohort, patient_ids: pd.Series) -> np.ndarray:
 
 def _is_nearly_same(run: Run, split: pd.DataFrame, cohort: Cohort, where_it_was: bool) -> bool:
     """Whether the cohort has the run's patients and stays, and hardly any others."""
-    ids, own = cohort.stays["patient_id"], _own_ids(run, split)
+    ids, own = cohort.stays["patient_id"], own_ids(run, split)
     with_row = ids[cohort.stays["is_row"]].drop_duplicates()
     if own.isin(ids).mean() < _PATIENTS_KEPT or (~with_row.isin(split["patient_id"])).mean() > _ADDED:
         return False
@@ -63,7 +57,7 @@ def _require_whole_split(run: Run, split: pd.DataFrame, cohort: Cohort, is_same:
     if run.correction is None:
         is_cut = lost > 0
     else:  # Its list is only of the latest site's patients with a discharge, and perhaps the first site's.
-        own = _own_ids(run, split)
+        own = own_ids(run, split)
         is_cut = (
             len(own) < len(split)
             and own.isin(ids[is_known]).mean() >= _PATIENTS_KEPT
@@ -73,7 +67,8 @@ def _require_whole_split(run: Run, split: pd.DataFrame, cohort: Cohort, is_same:
         raise UserError(f"The run's split.csv lacks {lost:,} of its patients, as if half copied. Restore it.")
 
 
-def _own_ids(run: Run, split: pd.DataFrame) -> pd.Series:
+def own_ids(run: Run, split: pd.DataFrame) -> pd.Series:
+    """Those of the split that are of the data that the run was last fitted on."""
     return (
         split["patient_id"]
         if run.correction is None

@@ -26,6 +26,8 @@ from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split, split_table
 from medcas_jax.runs.overlap import stay_digests
+from medcas_jax.runs.window import data_end
+from medcas_jax.tables import dates
 from medcas_jax.training.loop import History
 
 _log = logging.getLogger(__name__)
@@ -56,8 +58,8 @@ class Run:
         history: How training went.
         seed: Of the split and the training.
         origin: Of the training data: its `fingerprint`, `source`, whether it is `simulated`, and where known
-            the `options` that loaded it and the `split_date`. If `earlier_rules`, the fingerprint is of
-            cohort rules that have since changed.
+            the `options` that loaded it, the `split_date` and the `data_end`. If `earlier_rules`, the
+            fingerprint is of cohort rules that have since changed.
         split: `patient_id` and `split`. A run that is shared without `split.csv` has none.
         stays: The `stay_digests` of the data that it learned from, to know that data in another extract.
         correction: What recalibrates its risks for another site, if anything.
@@ -86,6 +88,16 @@ class Run:
         """What it reads beside codes and gaps. Under the paper's protocol, only count baselines read any."""
         reads_any = self.rules.traits.reads_inputs or isinstance(self.method, CountsMethod)
         return self.vocabulary.inputs if reads_any else []
+
+    @property
+    def data_end(self) -> np.datetime64 | None:
+        """From when no discharge was learned from or recalibrated on, if the run knows."""
+        return _data_end(self.origin)
+
+    @property
+    def trained_end(self) -> np.datetime64 | None:
+        """As `data_end`, for the training alone."""
+        return _data_end(self.origin.get("trained_on", self.origin))
 
     @property
     def has_cascade(self) -> bool:
@@ -138,6 +150,22 @@ class Run:
         return len(np.unique(codes)), len(codes)
 
 
+def origin_of_cohort(cohort: Cohort, cut: np.datetime64 | None = None) -> dict[str, Any]:
+    """What `Run.origin` says of the records themselves, if they were used up to `cut`."""
+    end = data_end(cohort)
+    return {
+        "fingerprint": cohort.fingerprint,
+        "source": cohort.source,
+        "simulated": cohort.simulated,
+        "data_end": None if end is None else str(end if cut is None else min(end, cut)),
+    }
+
+
+def _data_end(origin: Mapping[str, Any]) -> np.datetime64 | None:
+    end = origin.get("data_end") or origin.get("split_date")  # Format 1 has only the latter.
+    return None if end is None else np.datetime64(dates.read_time(end, "The run's date"), "s")
+
+
 def fit_run(
     name: str,
     method: Method,
@@ -163,7 +191,6 @@ def fit_run(
             cohort, method.forecast(params, problem.vocabulary, cohort, rows, times_days)
         )
     shared = shareable_custom_groups(cohort)
-    known = {"fingerprint": cohort.fingerprint, "source": cohort.source, "simulated": cohort.simulated}
     return Run(
         name=name,
         method=method,
@@ -175,7 +202,7 @@ def fit_run(
         private_groups={code: pair for code, pair in cohort.custom_groups.items() if code not in shared},
         history=history,
         seed=seed,
-        origin={**known, **(origin or {})},
+        origin={**origin_of_cohort(cohort), **(origin or {})},
         split=split_table(cohort, split),
         stays=np.unique(stay_digests(cohort)),
         profile=profile,

@@ -154,7 +154,8 @@ def _read_split(path: Path, digest: str | None, is_recalibrated: bool) -> pd.Dat
         patient_id=files.unescape_formulas(pl.Series(table["patient_id"], dtype=pl.String)).to_pandas()
     )
     parts, found = {part.name.lower() for part in Split}, set(table["split"])
-    needed = {RECALIBRATION} if is_recalibrated else parts
+    # A split by date may have no patient who is new after it.
+    needed = {RECALIBRATION} if is_recalibrated else parts - ({"test"} if digest else set())
     if not needed <= found <= parts | needed or digest not in (None, _split_digest(table)):
         raise UserError(f"{path} is not as the run wrote it, as if half copied. Restore it, or delete it.")
     return table

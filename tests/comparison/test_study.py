@@ -19,7 +19,7 @@ from medcas_jax.methods import registry
 from medcas_jax.methods.contract import Problem, configure, split_rows
 from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.records.loading import load_cohort
-from medcas_jax.records.splits import Split, split_patients
+from medcas_jax.records.splits import Division, Split, divide
 from medcas_jax.report.comparison import sheets, verdicts
 from medcas_jax.report.comparison.export import write_comparison
 from medcas_jax.report.page import PageTable
@@ -38,7 +38,7 @@ class Broken:
 @pytest.fixture(scope="module")
 def data():
     cohort = load_cohort(planted_records())
-    return cohort, split_patients(cohort)
+    return divide(cohort)
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +53,8 @@ def compared(data, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(NetworkMethod, "fit", lambda *given: trained.append(given[-1]) or fit(*given))
         scratch = tmp_path_factory.mktemp("scratch")
-        study.compare(*data, plan, scratch, jobs=1)
-        return study.compare(*data, plan, scratch, jobs=1), trained
+        study.compare(data, plan, scratch, jobs=1)
+        return study.compare(data, plan, scratch, jobs=1), trained
 
 
 def test_regressions_share_one_medcas_and_nothing_is_trained_twice(compared):
@@ -66,7 +66,7 @@ def test_regressions_share_one_medcas_and_nothing_is_trained_twice(compared):
 
 
 def test_figures_are_those_of_scoring_a_method_alone(compared, data):
-    (findings, _), (cohort, split) = compared, data
+    (findings, _), cohort, split = compared, data.cohort, data.split
     method, problem = registry.get_method("constant", "default"), Problem.of(cohort, split, 0)
     rows = split_rows(cohort, split, Split.TEST)
 
@@ -94,7 +94,8 @@ def test_verdicts_follow_the_paired_interval_and_the_direction_of_the_metric(com
 
 def test_a_handful_of_test_patients_gives_no_verdict(compared):
     findings, _ = compared
-    few = dataclasses.replace(findings, split=np.where(np.arange(len(findings.split)) < 5, Split.TEST, 0))
+    split = np.where(np.arange(len(findings.division.split)) < 5, Split.TEST, 0)
+    few = dataclasses.replace(findings, division=Division.by_patient(findings.cohort, split))
     said = [{row[1] for row in verdicts.summary_section(which).blocks[1].rows} for which in (findings, few)]
     assert "better" in said[0] and said[1] == {"too few patients to say"}
 
@@ -113,7 +114,7 @@ def test_a_failure_is_reported_and_loses_nothing_else(compared, tmp_path):
 def test_a_full_disk_or_the_failure_of_all_ends_the_comparison(data, tmp_path):
     for method, error in ((Broken(), UserError), (Broken(full_disk=True), OSError)):
         with pytest.raises(error, match=r"out of luck|No space"):
-            study.compare(*data, Plan(("broken",), (Entry("broken", method),), 1, (0,)), tmp_path)
+            study.compare(data, Plan(("broken",), (Entry("broken", method),), 1, (0,)), tmp_path)
 
 
 def test_a_crashed_worker_is_tried_again_and_the_rest_go_on(tmp_path):

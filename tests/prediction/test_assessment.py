@@ -12,12 +12,12 @@ from medcas_jax.evaluation import curves, recalibration
 from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.forecast import Forecast
 from medcas_jax.records.schema import Outcome
-from medcas_jax.runs import assessment
+from medcas_jax.runs import assessment, samples
 from medcas_jax.simulation.hospital import simulate_hospital
 
 
 def scored(run, records, **options):
-    sample = assessment.sample_of(run, medcas_jax.load_cohort(records), **options)
+    sample = samples.sample_of(run, medcas_jax.load_cohort(records), **options)
     return set(sample.cohort.stays["patient_id"].iloc[sample.rows]), " ".join(sample.notes)
 
 
@@ -46,7 +46,7 @@ def test_data_that_moved_or_changed_is_named(visits, tmp_path):
     visits.to_csv(path, index=False)
     folder = medcas_jax.fit(path, model="constant", split_date="2022-01-01").save(tmp_path / "run")
     model = medcas_jax.load(folder)
-    assert assessment.own_sample(model.run).split is not None
+    assert samples.own_sample(model.run).split is not None
     visits[:-50].to_csv(path, index=False)
     with pytest.raises(UserError, match=r"visits\.csv has changed"):
         model.evaluate()
@@ -138,7 +138,7 @@ def test_a_model_without_deaths_is_recalibrated_with_death_competing(visits, oth
 
 
 def test_scores_of_a_model_of_simulated_patients_on_other_records_say_so(model, other_site):
-    sample = assessment.sample_of(model.run, medcas_jax.load_cohort(other_site.drop(columns="simulated")))
+    sample = samples.sample_of(model.run, medcas_jax.load_cohort(other_site.drop(columns="simulated")))
     assert "learned from simulated patients" in assessment.assess(model.run, sample).notes[0]
     run = dataclasses.replace(model.run, origin={**model.run.origin, "simulated": False})
     assert "simulated" not in " ".join(assessment.assess(run, sample).notes)

@@ -5,7 +5,7 @@ import pytest
 from medcas_jax.errors import UserError
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
-from medcas_jax.records.splits import Split, split_cohort, split_patients, split_table
+from medcas_jax.records.splits import Split, divide, split_patients, split_table
 from tests.records.invented import codes_of, hospital
 
 DATE = "2019-10-21"  # One patient is in hospital then, and others are yet to come back.
@@ -36,7 +36,7 @@ def test_too_few_patients_are_refused_only_when_splitting():
 
 def test_a_split_by_date_trains_on_an_extract_made_that_day():
     table = hospital()
-    cohort, split = split_cohort(load_cohort(table), split_date=DATE)
+    _, _, cohort, split, _ = divide(load_cohort(table), split_date=DATE)
     is_test = split[cohort.stays["patient"]] == Split.TEST
     assert cohort.stays["admit_time"][is_test].min() >= pd.Timestamp(DATE)
     assert set(split[:20]) <= {Split.TRAIN, Split.VALIDATION}
@@ -50,10 +50,18 @@ def test_a_split_by_date_trains_on_an_extract_made_that_day():
     assert [codes_of(cohort, stay) for stay in early] == [codes_of(then, stay) for stay in early]
 
 
+def test_a_split_by_date_tests_every_later_discharge_with_its_history():
+    whole = load_cohort(hospital())
+    division = divide(whole, split_date=DATE)
+    tested = division.cohort.stays.iloc[division.test_rows]
+    pd.testing.assert_frame_equal(tested, whole.stays.query(f"is_row and discharge_time >= '{DATE}'"))
+    assert (division.split[tested["patient"]] != Split.TEST).any()
+
+
 def test_a_date_cannot_split_shifted_records_or_leave_a_side_empty():
     table = hospital()
     with pytest.raises(UserError, match="Choose another date"):
-        split_cohort(load_cohort(table), split_date="2024-01-01")
+        divide(load_cohort(table), split_date="2024-01-01")
     table[["admit_time", "discharge_time"]] += pd.Timedelta(days=50_000)
     with pytest.raises(UserError, match="shifts each patient's dates"):
-        split_cohort(load_cohort(table), split_date="2156-06-01")
+        divide(load_cohort(table), split_date="2156-06-01")

@@ -9,7 +9,7 @@ from medcas_jax.comparison.findings import ComparisonFindings, Result
 from medcas_jax.evaluation.groups import GROUP_METRICS
 from medcas_jax.methods.registry import METHODS
 from medcas_jax.records.schema import FlowStep
-from medcas_jax.records.splits import Split
+from medcas_jax.records.splits import Division, Split
 from medcas_jax.report.comparison import sheets, verdicts
 from medcas_jax.report.comparison.assembly import report_sections
 from medcas_jax.report.comparison.descriptions import describe
@@ -35,7 +35,9 @@ def findings_of(*names):
         values = 0.5 + np.array([SHIFTS[name].get(metric, np.nan) for metric in METRICS])[:, None] + noise
         results[name] = Result(np.broadcast_to(values, (1, 6, *values.shape)), METRICS, [], 0)
     split = np.where(np.arange(400) < 250, Split.TEST, Split.TRAIN)
-    return ComparisonFindings(cohort, split, names, results, {}, {}, {name: {} for name in names}, [0])
+    return ComparisonFindings(
+        Division.by_patient(cohort, split), names, results, {}, {}, {name: {} for name in names}, [0]
+    )
 
 
 def test_each_method_gets_the_verdict_of_its_paired_intervals():
@@ -72,7 +74,9 @@ def test_table_two_does_not_give_a_total_that_the_flow_leaves_out():
         FlowStep("kept", "Discharges", len(stays) - 3, patients=stays["patient"][3:].nunique()),
     )
     cohort = dataclasses.replace(findings.cohort, stays=stays, flow=flow)
-    rows = sheets.data_table(dataclasses.replace(findings, cohort=cohort)).rows
+    rows = sheets.data_table(
+        dataclasses.replace(findings, division=findings.division._replace(cohort=cohort))
+    ).rows
     assert rows[:2] == [["Patients", f"{flow[2].patients:,}"], ["Visits", f"{flow[2].number:,}"]]
 
 

@@ -177,9 +177,8 @@ def test_text_is_printed_only_once_eleven_patients_share_it(own, text, tmp_path)
     ],
 )
 def test_a_part_of_the_split_with_few_patients_has_no_column(sizes, columns):
-    section = cohort_report.table_one_section(
-        one_patients_many_stays(0, race="Plain"), np.repeat([0, 1, 2], sizes)
-    )
+    cohort = one_patients_many_stays(0, race="Plain")
+    section = cohort_report.table_one_section(cohort, np.repeat([0, 1, 2], sizes)[cohort.stays["patient"]])
     (table,) = (block for block in section.blocks if isinstance(block, PageTable))
     assert table.columns[2:] == columns
     assert "hidden" not in table.rows[1]

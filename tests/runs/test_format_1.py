@@ -11,7 +11,7 @@ import pytest
 
 import medcas_jax
 from medcas_jax import UserError
-from medcas_jax.runs import assessment, reading
+from medcas_jax.runs import reading, samples
 
 FORMAT_1 = Path(__file__).resolve().parents[1] / "fixtures" / "medcas_format_1"
 OWN_SITE, OTHER_SITE = FORMAT_1 / "own_site.csv.gz", FORMAT_1 / "other_site.csv.gz"
@@ -65,7 +65,7 @@ def test_a_run_is_the_same_once_saved_in_the_present_format(name, tmp_path):
 def sample(run, records):
     """The sample of these records as other cohort rules would leave them: with another fingerprint."""
     cohort = reading.read_cohort(run, records)
-    return assessment.sample_of(run, dataclasses.replace(cohort, fingerprint="other"))
+    return samples.sample_of(run, dataclasses.replace(cohort, fingerprint="other"))
 
 
 def with_stays_changed(path):

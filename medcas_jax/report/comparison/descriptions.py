@@ -50,5 +50,5 @@ def described_stays(findings: ComparisonFindings) -> np.ndarray:
     """All stays; or only those forecast from, if the flow must leave out the number of all."""
     stays = findings.cohort.stays
     return np.flatnonzero(
-        stays["is_row"] | shows_total(findings.cohort.flow, len(stays), len(findings.split))
+        stays["is_row"] | shows_total(findings.cohort.flow, len(stays), len(findings.division.split))
     )

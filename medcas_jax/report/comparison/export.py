@@ -37,7 +37,7 @@ def write_comparison(folder: Path, findings: ComparisonFindings) -> str:
         "intervals": _intervals(findings),
         "cold_start": _cold_start(findings),
         "tuning": _tuning(findings),
-        "split": split_table(findings.cohort, findings.split),
+        "split": split_table(findings.cohort, findings.division.split),
     }
     if findings.sweeps:
         frames["sweeps"] = _sweeps(findings)
@@ -131,5 +131,9 @@ def _terminal_table(findings: ComparisonFindings) -> str:
     rows = {name: name for name in findings.models if name in findings.results}
     table = sheets.values_table(findings, sheets.ResultTable("", "", rows, metrics), intervals=False)
     kind = "simulated " if findings.cohort.simulated else ""
-    lines = [f"Scored on {findings.test_patients.sum():,} held-out {kind}patients:", sheets.as_text(table)]
+    date, patients = findings.division.date, f"{findings.test_patients.sum():,}"
+    whom = (
+        f"{patients} held-out" if date is None else f"every discharge from {str(date)[:10]} on, of {patients}"
+    )
+    lines = [f"Scored on {whom} {kind}patients:", sheets.as_text(table)]
     return "\n".join([*lines, *(f"{name} failed. {reason}" for name, reason in findings.failures.items())])

@@ -16,12 +16,16 @@ _WHY_HIDDEN = f"It could give away a count under {FEWEST_PATIENTS}. metrics.json
 
 def summary_section(findings: RunFindings) -> Section:
     info = findings.info
-    whom = "from data other than its training data" if info.external else "whom it never saw in training"
+    whom = ", none of which it learned from"
+    if info.since is None:
+        whom = (
+            " from data other than its training data" if info.external else " whom it never saw in training"
+        )
     rows, patients = (
         format_size(len(findings.rows), findings.unit),
         format_size(findings.num_patients, "patients"),
     )
-    tested = f"{method_label(findings.model)} was tested on {rows} of {patients} {whom}."
+    tested = f"{method_label(findings.model)} was tested on {rows}{info.chosen} of {patients}{whom}."
     blocks: list[Block] = [Paragraph(f"{tested} Brackets hold 95% intervals.")]
     if caution := _caution(findings):
         blocks.append(Paragraph(caution, notice=True))

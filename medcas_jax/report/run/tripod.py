@@ -42,6 +42,8 @@ def _items(findings: RunFindings) -> list[tuple[str, str, str, str]]:
     use = "The saved model forecast every patient of this data, with no refitting."
     if not external:
         use = "Patients were split into training, validation and test sets. All scores are on the test set."
+    if findings.info.since is not None:
+        use = f"All scores are on the discharges{findings.info.chosen}, which the model did not learn from."
     balance = "Outcomes were neither resampled nor reweighted by class."
     return [
         ("5a", "Where the data came from", "settings", ""),

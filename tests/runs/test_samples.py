@@ -1,0 +1,91 @@
+"""Which discharges a run is scored on: by date, by diagnosis, and beside another run."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import medcas_jax
+from medcas_jax import UserError
+from medcas_jax.runs import samples
+from medcas_jax.runs.window import Window
+
+LIVE, EVE = "2021-07-01", "2021-06-30"
+
+
+@pytest.fixture(scope="module")
+def cohort(hospital):
+    return medcas_jax.load_cohort(hospital)
+
+
+@pytest.fixture(scope="module")
+def old(hospital):
+    return medcas_jax.fit(hospital, model="lace", as_of=EVE)
+
+
+def rows_where(cohort, condition):
+    return cohort.stays.query(f"is_row and {condition}").index.tolist()
+
+
+def as_format_1(run):
+    origin = {name: value for name, value in run.origin.items() if name != "data_end"}
+    return dataclasses.replace(run, origin=origin | {"earlier_rules": True})
+
+
+def test_a_later_extract_is_scored_on_every_discharge_since_the_run(old, cohort):
+    expected = rows_where(cohort, f"discharge_time >= '{LIVE}'")
+    dated = medcas_jax.fit(cohort, model="lace", split_date=LIVE)
+    for run in (old.run, dataclasses.replace(old.run, split=None), dated.run):
+        assert samples.sample_of(run, cohort).rows.tolist() == expected
+    guessed = samples.sample_of(as_format_1(old.run), cohort)
+    assert set(expected) <= set(guessed.rows) and guessed.window.since > np.datetime64("2021-06-25")
+
+
+def test_a_split_by_date_learns_nothing_from_later(hospital, cohort):
+    changed = hospital.assign(code=hospital["code"].where(hospital["discharge_time"] < LIVE, "I10"))
+    first, second = (
+        medcas_jax.fit(data, model="repeat", split_date=LIVE).run
+        for data in (cohort, changed[changed["admit_time"] < "2022-06-01"])
+    )
+    assert first.vocabulary.code_names == second.vocabulary.code_names
+    np.testing.assert_equal(first.references, second.references)
+
+
+def test_a_window_holds_whole_days_and_never_what_was_learned(old, cohort):
+    found = samples.sample_of(old.run, cohort, window=Window.read("2021-01-01", "2021-12-31"))
+    tested = old.run.split.query("split == 'test'")["patient_id"].tolist()
+    is_fair = f"(discharge_time >= '{LIVE}' or patient_id in {tested})"
+    assert found.rows.tolist() == rows_where(cohort, f"'2021' <= discharge_time < '2022' and {is_fair}")
+    for window, message in (
+        ({"since": "2040-01-01"}, "no discharge from 2040-01-01 on"),
+        ({"until": "2020-01-01"}, "data ended on 2021-06"),
+        ({"since": "2022-01-01", "until": "2021-01-01"}, "Swap"),
+        ({"until": "soon"}, "--until is 'soon'"),
+        ({"index_diagnoses": "heart failure"}, "Give groups or codes"),
+    ):
+        with pytest.raises(UserError, match=message):
+            old.evaluate(cohort, **window)
+
+
+@pytest.mark.parametrize("flag", ["index_diagnoses", "principal_diagnoses"])
+def test_a_subgroup_is_the_cohort_that_the_rule_would_give(old, hospital, cohort, flag):
+    found = samples.sample_of(old.run, cohort, window=Window.read(**{flag: "dx:108,4,5,I"}))
+    narrow = medcas_jax.load_cohort(hospital, **{flag: "dx:108,4,5,I"})
+    assert found.rows.tolist() == rows_where(narrow, f"discharge_time >= '{LIVE}'")
+
+
+@pytest.mark.parametrize("start", [LIVE, "2020-07-01"])
+def test_an_extract_without_the_histories_is_refused(old, hospital, start):
+    recent = medcas_jax.load_cohort(hospital[hospital["discharge_time"] >= start])
+    with pytest.raises(UserError, match="Export each patient's whole history"):
+        old.evaluate(recent)
+    assert len(samples.sample_of(old.run, recent, same_ids=False).rows) == recent.stays["is_row"].sum()
+
+
+def test_recalibration_follows_the_window_and_remembers_it(old, cohort):
+    local = old.recalibrate(cohort, until="2022-06-30")
+    own = samples.sample_of(local.run, cohort)
+    assert own.is_fitted
+    assert own.rows.tolist() == rows_where(cohort, f"'{LIVE}' <= discharge_time < '2022-07-01'")
+    after = samples.sample_of(local.run, cohort, window=Window.read("2022-07-01"))
+    assert not after.is_fitted and after.rows.tolist() == rows_where(cohort, "discharge_time >= '2022-07-01'")
