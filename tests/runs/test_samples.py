@@ -69,8 +69,8 @@ def test_a_window_holds_whole_days_and_never_what_was_learned(old, cohort):
 
 @pytest.mark.parametrize("flag", ["index_diagnoses", "principal_diagnoses"])
 def test_a_subgroup_is_the_cohort_that_the_rule_would_give(old, hospital, cohort, flag):
-    found = samples.sample_of(old.run, cohort, window=Window.read(**{flag: "dx:108,4,5,I"}))
-    narrow = medcas_jax.load_cohort(hospital, **{flag: "dx:108,4,5,I"})
+    found = samples.sample_of(old.run, cohort, window=Window.read(**{flag: "dx:108,25"}))
+    narrow = medcas_jax.load_cohort(hospital, **{flag: "dx:108,25"})
     assert found.rows.tolist() == rows_where(narrow, f"discharge_time >= '{LIVE}'")
 
 
