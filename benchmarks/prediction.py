@@ -1,10 +1,11 @@
 """Measures what is done with a trained run, on the simulated hospital.
 
-    python -m benchmarks.prediction --parts=command,patient,backtest,attention
+    python -m benchmarks.prediction --parts=command,morning,patient,backtest,attention
 
-command: `predict_medcas` on 100,000 patients, from start to exit. patient: one patient's DataFrame through
-the Python API. backtest: the weekly counts of `--as_of` against what then happened. attention: how often the
-arcs, a forecast's heaviest stay and the decoder's attention each find a stay's true parent.
+command: `predict_medcas` on 100,000 patients, from start to exit. morning: the same for a call list of 20
+with its pages, on three days running. patient: one patient's DataFrame through the Python API. backtest: the
+weekly counts of `--as_of` against what then happened. attention: how often the arcs, a forecast's heaviest
+stay and the decoder's attention each find a stay's true parent.
 """
 
 import argparse
@@ -28,15 +29,25 @@ from medcas_jax.storage import files
 
 TRAINING_PATIENTS, OTHER_PATIENTS, MANY_PATIENTS = 12_000, 12_000, 100_000
 LAST_TRAINING_DAY = "2020-12-31"
+MORNINGS = ("2024-12-16", "2024-12-17", "2024-12-18")
 BACKTEST_DATES = pd.date_range("2021-01-03", periods=16, freq="84D").strftime("%Y-%m-%d")
 
 
-def time_command(run: Path, scratch: Path) -> None:
+def timed(run: Path, scratch: Path, *flags: str) -> str:
+    """Runs `predict_medcas` on many patients, with a cache of its own, and says how long it took."""
     data = scratch / "many.csv"
-    files.write_csv(data, simulate_hospital(MANY_PATIENTS, seed=5))
+    if not data.exists():
+        files.write_csv(data, simulate_hospital(MANY_PATIENTS, seed=5))
     program = "import sys; from medcas_jax.commands.predict_medcas import main; sys.exit(main())"
-    command = [sys.executable, "-c", program, f"--run={run}", f"--data={data}", f"--out={scratch}/out.csv"]
+    command = [sys.executable, "-c", program, f"--run={run}", f"--data={data}", "--overwrite", *flags]
     environment = {**os.environ, "XDG_CACHE_HOME": str(scratch / "cache")}
+    before = os.times()
+    subprocess.run(command, env=environment, check=True, capture_output=True)
+    spent = type(before)(np.subtract(os.times(), before))
+    return f"{spent.elapsed:.1f} s ({spent.children_user + spent.children_system:.1f} s of CPU)"
+
+
+def time_command(run: Path, scratch: Path) -> None:
     cases = {
         "nothing compiled": [],
         "again": [],
@@ -44,13 +55,17 @@ def time_command(run: Path, scratch: Path) -> None:
         "--as_of": ["--as_of=2024-06-30"],
     }
     for name, flags in cases.items():
-        start = time.perf_counter()
-        subprocess.run([*command, "--overwrite", *flags], env=environment, check=True, capture_output=True)
-        seconds, table = time.perf_counter() - start, pd.read_csv(scratch / "out.csv", low_memory=False)
+        spent = timed(run, scratch, f"--out={scratch}/out.csv", *flags)
+        table = pd.read_csv(scratch / "out.csv", low_memory=False)
         explained = table["reason_code_1"].notna().sum() if "reason_code_1" in table else 0
-        print(
-            f"{MANY_PATIENTS:,} patients, {name}: {seconds:.1f} s; codes for {explained:,} of {len(table):,}"
-        )
+        print(f"{MANY_PATIENTS:,} patients, {name}: {spent}; codes for {explained:,} of {len(table):,}")
+
+
+def time_morning(run: Path, scratch: Path) -> None:
+    """The first morning compiles."""
+    for day in MORNINGS:
+        flags = (f"--as_of={day}", "--limit=20", "--within_days=14", f"--out={scratch}/calls.html")
+        print(f"{MANY_PATIENTS:,} patients, a list of 20 on {day}: {timed(run, scratch, *flags)}")
 
 
 def time_patient(model: medcas_jax.Model) -> None:
@@ -126,7 +141,7 @@ def report_attention(model: medcas_jax.Model) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", default="command,patient,backtest,attention")
+    parser.add_argument("--parts", default="command,morning,patient,backtest,attention")
     parser.add_argument("--run", type=Path, help="a folder in which to keep the trained run between runs")
     arguments = parser.parse_args()
     parts = arguments.parts.split(",")
@@ -137,6 +152,8 @@ def main() -> None:
             medcas_jax.fit(simulate_hospital(TRAINING_PATIENTS, seed=4)).save(run)
         if "command" in parts:
             time_command(run, Path(scratch))
+        if "morning" in parts:
+            time_morning(run, Path(scratch))
         if "patient" in parts:
             time_patient(medcas_jax.load(run))
         if "backtest" in parts:

@@ -19,7 +19,10 @@ from medcas_jax.api.scoring import write_assessment
 from medcas_jax.errors import UserError
 from medcas_jax.evaluation import score
 from medcas_jax.forecast import Forecast
-from medcas_jax.prediction import embeddings, sampling, table
+from medcas_jax.prediction import embeddings, sampling
+from medcas_jax.prediction.calls import CallRules, coming_weeks
+from medcas_jax.prediction.reasons import Reasons
+from medcas_jax.prediction.table import Contents
 from medcas_jax.records.loading import Data
 from medcas_jax.records.locations import input_paths, origin_of
 from medcas_jax.records.options import Date
@@ -32,6 +35,7 @@ from medcas_jax.runs.samples import Sample
 from medcas_jax.runs.window import Window
 from medcas_jax.storage import output
 from medcas_jax.storage.output import Out
+from medcas_jax.tables.reading import Tabular
 from medcas_jax.training import devices
 
 _log = logging.getLogger(__name__)
@@ -65,7 +69,11 @@ class Model:
         all_visits: bool = False,
         as_of: Date | None = None,
         patient: str | None = None,
-        reasons: table.Reasons = 0,
+        reasons: Reasons = 0,
+        limit: int | None = None,
+        within_days: float | None = None,
+        skip: Tabular | None = None,
+        in_hospital: bool = False,
         out: str | Path | None = None,
         overwrite: bool = False,
         **options: Any,
@@ -79,7 +87,11 @@ class Model:
             all_visits: Whether to forecast from every live discharge instead.
             as_of: Uses only what was known then, and gives a ranked call list with the risks from then on.
             patient: Only the patient with this id.
-            reasons: How many of the riskiest forecasts get the codes that moved them, `all` or `auto`.
+            reasons: How many of the riskiest forecasts get their reasons, `all` or `auto`.
+            limit: The most patients on a call list.
+            within_days: Their longest time at home.
+            skip: A file or DataFrame with the `patient_id` and `visit_id` of the stays already called.
+            in_hospital: Whether to list those still in hospital too, as if discharged at `as_of`.
             out: A `.csv` file. A call list's weekly counts go beside it.
             overwrite: Whether to replace those.
             **options: How to read the data.
@@ -89,25 +101,52 @@ class Model:
             data is new to the model. A call list has the rows of `weekly_readmissions` as `attrs["weeks"]`.
         """
         path, is_call_list = out and forecasting.as_path(out, ".csv"), as_of is not None and not all_visits
+        rules = CallRules(limit, within_days, skip, in_hospital)
+        options = forecasting.call_options(self.run, rules, is_call_list, options)
         if path:
-            self._check_files(
-                [path, *[forecasting.weeks_path(path)] * is_call_list], data, options, overwrite
-            )
+            paths = [path, *[forecasting.weeks_path(path)] * is_call_list]
+            self._check_files(paths, data, options, overwrite, skip)
         records, chosen, notes = forecasting.read(self.run, data, as_of, all_visits, patient, options)
-        prediction = table.predict(self.run, records, chosen, top, reasons, days)
+        found = forecasting.forecast_table(
+            self.run, records, chosen, rules, Contents(top, reasons, days), notes
+        )
         if path and devices.is_first_process():
-            forecasting.write_table(path, prediction, is_call_list)
-        prediction.table.attrs |= {"notes": [*chosen.notes, *notes, *prediction.notes], "input_notes": notes}
-        if prediction.weeks is not None:
-            prediction.table.attrs["weeks"] = prediction.weeks.to_dict("records")
-        return prediction.table
+            forecasting.write_table(path, found, is_call_list)
+        return found
 
     def weekly_readmissions(self, data: Data, as_of: Date, **options: Any) -> pd.DataFrame:
         """The readmissions to expect of the patients at home on `as_of`, by week, with intervals."""
-        weeks = self.predict(data, as_of=as_of, top=0, **options).attrs.get("weeks")
-        if weeks is None:
+        records, chosen, _ = forecasting.read(
+            self.run, data, as_of, False, options.pop("patient", None), options
+        )
+        if (weeks := coming_weeks(self.run, records, chosen)) is None:
             raise UserError(f"This run of {self.run.name} gives no risks, so it cannot count readmissions.")
-        return pd.DataFrame(weeks)
+        return weeks
+
+    def write_call_list(
+        self,
+        data: Data | None,
+        as_of: Date,
+        out: str | Path,
+        *,
+        top: int = 10,
+        limit: int | None = None,
+        within_days: float | None = None,
+        skip: Tabular | None = None,
+        in_hospital: bool = False,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Writes a call list as one offline `.html` page, which holds each listed patient's page.
+
+        The arguments and the result are those of `predict`, without the weekly counts.
+        """
+        path = forecasting.as_path(out, ".html")
+        rules = CallRules(forecasting.page_limit(limit), within_days, skip, in_hospital)
+        options = forecasting.call_options(self.run, rules, as_of is not None, options)
+        self._check_files([path], data, options, overwrite, skip)
+        records, chosen, notes = forecasting.read(self.run, data, as_of, False, None, options)
+        return forecasting.write_call_page(path, self.run, records, chosen, rules, top, notes)
 
     def write_patient_page(
         self,
@@ -117,11 +156,13 @@ class Model:
         *,
         top: int = 10,
         as_of: Date | None = None,
+        in_hospital: bool = False,
         overwrite: bool = False,
         **options: Any,
     ) -> None:
         """Writes one patient's forecast, history and reasons as an offline `.html` page."""
-        path = forecasting.as_path(out, ".html")
+        path, rules = forecasting.as_path(out, ".html"), CallRules(in_hospital=in_hospital)
+        options = forecasting.call_options(self.run, rules, as_of is not None, options)
         self._check_files([path], data, options, overwrite)
         records = forecasting.read(self.run, data, as_of, False, patient, options)[0]
         forecasting.write_page(path, self.run, records, patient, top)
@@ -321,9 +362,14 @@ class Model:
         return [*own, *input_paths({"data": data, **options})]
 
     def _check_files(
-        self, paths: Sequence[Path], data: Data | None, options: dict[str, Any], overwrite: bool
+        self,
+        paths: Sequence[Path],
+        data: Data | None,
+        options: dict[str, Any],
+        overwrite: bool,
+        skip: Tabular | None = None,
     ) -> None:
-        outputs.check_files(paths, self._inputs(data, options), overwrite)
+        outputs.check_files(paths, [*self._inputs(data, options), *input_paths({"data": skip})], overwrite)
 
 
 def load(folder: str | Path) -> Model:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +48,23 @@ class Choice(NamedTuple):
     rows: np.ndarray
     elapsed_days: np.ndarray | None
     left_out: dict[str, int]
+
+    @property
+    def days_at_home(self) -> np.ndarray:
+        return np.zeros(len(self.rows)) if self.elapsed_days is None else self.elapsed_days
+
+    def take(self, places: np.ndarray) -> "Choice":
+        elapsed_days = None if self.elapsed_days is None else self.elapsed_days[places]
+        return Choice(self.rows[places], elapsed_days, self.left_out)
+
+    def without(self, reasons: Mapping[str, np.ndarray]) -> "Choice":
+        """Leaves out the discharges that any (N,) mask marks, and counts each under its first reason."""
+        is_kept, left_out = np.ones(len(self.rows), bool), dict(self.left_out)
+        for reason, mask in reasons.items():
+            left_out[reason] = int(np.sum(is_kept & mask))
+            is_kept &= ~mask
+        counts = {reason: count for reason, count in left_out.items() if count}
+        return self.take(np.flatnonzero(is_kept))._replace(left_out=counts)
 
     @property
     def notes(self) -> list[str]:
@@ -113,12 +130,8 @@ def choose(records: Records, all_visits: bool = False, patient: str | None = Non
         records_end = records.stays["followup_end"].to_numpy().max()
         is_lost = (records_end - end >= _DAY) & ((end - left) / _DAY < cohort.rules.horizon_days)
         reasons["no longer followed"] = is_lost
-    is_kept = np.ones(len(rows), bool)
-    for reason, mask in reasons.items():
-        left_out[reason] = int(np.sum(is_kept & mask))
-        is_kept &= ~mask
-    elapsed_days = None if records.as_of is None else (records.as_of - left[is_kept]) / _DAY
-    return Choice(rows[is_kept], elapsed_days, {why: count for why, count in left_out.items() if count})
+    elapsed_days = None if records.as_of is None else (records.as_of - left) / _DAY
+    return Choice(rows, elapsed_days, left_out).without(reasons)
 
 
 def _last_stays(stays: pd.DataFrame) -> np.ndarray:

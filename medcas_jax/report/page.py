@@ -1,4 +1,4 @@
-"""One HTML page that needs no network and runs no script. All text is escaped."""
+"""One HTML page that needs no network. All text is escaped."""
 
 import dataclasses
 import math
@@ -6,6 +6,7 @@ import numbers
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -51,6 +52,32 @@ class KeyFigures:
     """A row of large numbers."""
 
     figures: Sequence[KeyFigure]
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """Pairs of a term and its value."""
+
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Bar:
+    """`length` is a share of the longest possible, and is negative for a bar of the other colour."""
+
+    label: str
+    figure: str
+    length: float
+    tag: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Bars:
+    """Figures with a bar beside each. Unlike a chart's, their labels are never cut short."""
+
+    caption: str
+    bars: Sequence[Bar]
+    note: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +150,7 @@ class Chart:
     name: str = ""
 
 
-Block = Paragraph | Bullets | Heading | KeyFigures | PageTable | Chart
+Block = Paragraph | Bullets | Heading | KeyFigures | Facts | Bars | PageTable | Chart
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,6 +188,10 @@ def render_page(
         subtitle: A line under the title.
         notices: Boxed lines before all else, such as that the data is simulated.
     """
+    return render("page.html", title=title, sections=sections, subtitle=subtitle, notices=notices)
+
+
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("medcas_jax.report"),
         autoescape=True,
@@ -171,8 +202,7 @@ def render_page(
     environment.filters.update(
         cell=format_cell, split_detail=_split_detail, kind=lambda block: type(block).__name__
     )
-    template = environment.get_template("page.html")
-    return template.render(title=title, sections=sections, subtitle=subtitle, notices=notices)
+    return environment.get_template(template).render(**values)
 
 
 def write_page(

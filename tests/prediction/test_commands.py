@@ -29,6 +29,11 @@ def fit_and_write(visits, folder, **options):
         (["--out={tmp}/new.txt"], "FILE.csv"),
         (["--out={tmp}/new.html"], "--patient=ID"),
         (["--out={tmp}/new.html", "--patient=1"], "no patient '1'"),
+        (["--out={tmp}/new.csv", "--limit=5"], "--limit is for a call list"),
+        (["--out={tmp}/new.csv", "--in_hospital"], "Give --as_of"),
+        (["--out={tmp}/new.parquet", "--as_of=2022-01-01", "--within_days=0"], "--within_days is for"),
+        (["--out={tmp}/new.html", "--as_of=2022-01-01", "--limit=501"], "up to 500"),
+        (["--out={tmp}/old_weeks.csv", "--as_of=2022-01-01", "--skip={tmp}/old_weeks.csv"], "is an input"),
         (["--out={tmp}/new.csv", "--reasons=some"], "--reasons"),
         (["--out={tmp}/new.csv", "--as_of=soon"], "Give a date"),
         (["--out={tmp}/new.csv", "--run={tmp}"], "no run.json"),
@@ -58,7 +63,7 @@ def test_ids_and_labels_stay_text_in_private_files(predict, visits, model, tmp_p
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "out.html").as_uri())
     assert page.inner_text("h1") == f"Patient {MARKUP}" and not page.locator("img, script").count()
-    assert page.locator("figure").count() == 4 and len(requests) == 1
+    assert page.locator("figure").count() == 2 and len(requests) == 1
     assert page.inner_text(".figures strong") == f"{row['p_30d']:.0%}"
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("out*")} == {0o600}
 
@@ -128,7 +133,6 @@ def test_the_mimic_demos_run_end_to_end(demo, discharges, shared, predict, tmp_p
 
 def test_a_page_does_not_try_every_code_of_a_very_long_record(predict, monkeypatch):
     flag = f"--patient={predict()['patient_id'][0]}"
-    monkeypatch.setattr("medcas_jax.prediction.patient.REASON_BUDGET_STAYS", 0)
+    monkeypatch.setattr("medcas_jax.prediction.reasons.BUDGET_STAYS", 0)
     page = predict(flag, out="page.html")
     assert "too long to try every code" in page
-    assert "Percentage points" not in page

@@ -11,7 +11,7 @@ import medcas_jax
 from benchmarks.prediction import backtest
 from medcas_jax import UserError
 from medcas_jax.methods.neural import waits
-from medcas_jax.prediction import demand, removal, table
+from medcas_jax.prediction import demand, reasons, removal, table
 from medcas_jax.records import limits
 from medcas_jax.simulation.hospital import simulate_hospital
 
@@ -144,11 +144,11 @@ def test_reasons_are_what_removing_each_code_from_the_file_does(model, visits, a
 
 
 def test_the_riskiest_get_reasons_when_not_all_can(model, visits, monkeypatch):
-    monkeypatch.setattr(table, "REASON_BUDGET_STAYS", 3000)
+    monkeypatch.setattr(reasons, "BUDGET_STAYS", 3000)
     found = model.predict(visits, reasons="auto")
     has = found["reason_code_1"].notna()
     cohort = medcas_jax.load_cohort(visits)
-    costs = removal.cost(cohort, np.arange(len(cohort.stays)))
+    costs = removal.cost(model.run, cohort, np.arange(len(cohort.stays)))
     costs = found.merge(cohort.stays.assign(cost=costs), on=KEYS)["cost"]
     assert 2700 < costs[has].sum() <= 3000
     assert found["p_30d"][has].min() >= found["p_30d"][~has & (costs <= 300)].max()

@@ -8,6 +8,7 @@ from medcas_jax.evaluation.bootstrap import Interval
 from medcas_jax.prediction.patient import PatientStory
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.report import charts, page
+from medcas_jax.report.calls import write_call_list
 from medcas_jax.report.cohort import write_cohort_report
 from medcas_jax.report.comparison.assembly import report_sections, write_report
 from medcas_jax.report.patient import write_patient_page
@@ -34,22 +35,34 @@ def write_comparison(path):
     write_report(path, findings, report_sections(findings))
 
 
-def write_patient(path, stays=60, days_apart=45):
+def story(stays=60, days_apart=45):
     admitted = pd.Series(pd.date_range("2015-03-01", periods=stays, freq=f"{days_apart}D"))
     history = pd.DataFrame(
         {"admit_time": admitted, "discharge_time": admitted, "visit_id": "0123456789ab" * 3}
     )
-    history = history.assign(new_groups=[LABELS] * stays, parent=np.arange(stays) - 1)
-    history = history.assign(parent_weight=0.5, attention=1 / stays)
-    curve = pd.DataFrame({"days": [0, 365], "readmitted": [0, 0.6], "died": [0, 0.1]})
-    groups = pd.DataFrame({"label": LABELS, "chance": 0.5, "code": "icd9cm:4280", "change": [0.1, -0.1] * 2})
-    write_patient_page(
-        path, PatientStory("7" * 64, "", [], "discharge", history, curve, [30], 90, groups, groups)
-    )
+    history = history.assign(codes=[LABELS] * stays, new_codes=[LABELS] * stays, principal="")
+    history = history.assign(parent=np.arange(stays) - 1, parent_weight=0.5, attention=1 / stays)
+    history = history.assign(age=70.0, sex="F", in_hospital=False)
+    curve = pd.DataFrame({"days": [0, 365], "readmitted": [0, 0.6], "died": [0, 0.1], "typical": [0, 0.3]})
+    row = {"patient_id": "7" * 64, "likely_reason": LABELS[0], "days_at_home": 300, "risk": 0.2}
+    row |= {"discharge_time": admitted.max(), "visit_id": history["visit_id"][0], "is_coded": 0}
+    for at, label in enumerate(LABELS, 1):
+        cells = {"label": label, "group": label, "p_group": 0.5, "is_new": 1, "reason": label}
+        row |= {f"{name}_{at}": cell for name, cell in {**cells, "effect": 0.15 * (-1) ** at}.items()}
+    risks = pd.DataFrame({"days": [12], "risk": 0.2, "typical": 0.1})
+    return PatientStory(pd.Series(row), "MEDCAS", "2024-06-30", [], history, curve, risks)
+
+
+def write_patient(path):
+    write_patient_page(path, story())
 
 
 def write_new_patient(path):
-    write_patient(path, stays=2, days_apart=3)
+    write_patient_page(path, story(stays=2, days_apart=3))
+
+
+def write_calls(path):
+    write_call_list(path, "2024-06-30", [story(stays=1)], [], [])
 
 
 def write_blocks(path):
@@ -68,7 +81,7 @@ def write_blocks(path):
     page.write_page(path, "Blocks", [page.Section("Blocks", blocks)])
 
 
-WRITERS = [write_cohort, write_comparison, write_patient, write_new_patient, write_blocks]
+WRITERS = [write_cohort, write_comparison, write_patient, write_new_patient, write_calls, write_blocks]
 
 
 @pytest.fixture(scope="module")

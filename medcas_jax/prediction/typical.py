@@ -1,0 +1,97 @@
+"""What was typical in training: the risk, and the value of each input beside the codes."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from medcas_jax.inputs.columns import COVARIATE, Category, Input, Number, is_latest, label
+from medcas_jax.methods.registry import ReferenceMethod
+from medcas_jax.records.schema import Cohort
+from medcas_jax.runs.run import Run
+
+_OWN_COLUMNS = {
+    "age": ("age", "Age"),
+    "length_of_stay": ("length_days", "Days in hospital"),
+    "sex": ("sex", "Sex"),
+    "admission_type": ("admission_type", "Admission"),
+    "discharge_status": ("discharge_status", "Discharge"),
+}
+
+
+class Typical(NamedTuple):
+    """An input's typical value: a number's mean as the model scales it, or the commonest category.
+
+    Attributes:
+        title: What the reader calls the input.
+        column: Of `Cohort.stays`, or of `Cohort.covariates` if `covariate` says how that is read.
+    """
+
+    title: str
+    column: str
+    value: float | str
+    covariate: Input | None = None
+
+    def cells(self, cohort: Cohort) -> pd.Series:
+        if self.covariate is None:
+            return cohort.stays[self.column]
+        cells = cohort.covariates[self.column]
+        return self.covariate.read(cells)["number"] if isinstance(self.covariate, Number) else cells
+
+    def put(self, cohort: Cohort, stays: np.ndarray) -> Cohort:
+        """The cohort with this value in place of each patient's latest, in the stays that a mask marks.
+
+        Other values of earlier stays are kept, so that the effect is that of the value which is named. An age
+        never stays the same, and is replaced throughout.
+        """
+        cells = self.cells(cohort).astype(object if isinstance(self.value, str) else float)
+        kinds, patient = cells.factorize()[0], cohort.stays["patient"].to_numpy()
+        is_same = (kinds == kinds[is_latest(patient)][patient]) | (self.column == "age")
+        changed = {self.column: cells.mask(stays & is_same, self.value)}
+        if self.covariate is None:
+            return dataclasses.replace(cohort, stays=cohort.stays.assign(**changed))
+        return dataclasses.replace(cohort, covariates=cohort.covariates.assign(**changed))
+
+    def words(self, cohort: Cohort, rows: np.ndarray) -> list[str]:
+        """Such as `sodium: 128 (typical: 138)`, for each of these stays."""
+        cells = self.cells(cohort).iloc[rows]
+        return [f"{self.title}: {_written(cell)} (typical: {_written(self.value)})" for cell in cells]
+
+
+def typical_inputs(run: Run, cohort: Cohort) -> list[Typical]:
+    """Those that the run reads and the cohort has."""
+    if isinstance(run.method, ReferenceMethod):
+        centre = run.params.get("centre")
+        return [] if centre is None else [Typical("LACE score", "lace", float(centre[0]))]
+    found = []
+    for one in (one for one in run.inputs if isinstance(one, Number) or one.levels):
+        value, name = _typical_value(one), label(one.name)
+        if one.name in _OWN_COLUMNS:
+            column, title = _OWN_COLUMNS[one.name]
+            found.append(Typical(title, column, np.expm1(value) if column == "length_days" else value))
+        elif one.name.startswith(COVARIATE) and name in cohort.covariates:
+            found.append(Typical(name, name, value, one))
+    return found
+
+
+def typical_risks(
+    run: Run, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray, elapsed_days: np.ndarray | None
+) -> np.ndarray:
+    """(N, K) the risks of training's patients as a whole, after as long at home."""
+    constant = dataclasses.replace(run, method=ReferenceMethod("constant"), params=run.references["constant"])
+    return np.asarray(constant.look_ahead(cohort, rows, times_days, elapsed_days).forecast.readmitted)
+
+
+def _typical_value(one: Input) -> float | str:
+    if isinstance(one, Category):
+        return one.levels[int(np.argmax(one.shares[: len(one.levels)]))]
+    return float(np.interp(0, one.scale.scores, one.scale.knots))
+
+
+def _written(cell: object) -> str:
+    if pd.isna(cell):
+        return "not recorded"
+    if not isinstance(cell, float):
+        return str(cell).upper() if cell in ("f", "m") else str(cell)
+    return f"{cell:,.0f}" if abs(cell) >= 20 else f"{round(cell, 1):g}" if abs(cell) >= 1 else f"{cell:.2g}"
