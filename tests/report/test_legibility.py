@@ -27,7 +27,7 @@ LABELS = [
 
 def write_cohort(path):
     cohort = load_cohort(simulate_hospital(600))
-    write_cohort_report(path.parent, cohort, cohort, np.arange(600) % 3)
+    write_cohort_report(path.parent, cohort, cohort, cohort.stays["patient"].to_numpy() % 3)
 
 
 def write_comparison(path):
