@@ -19,7 +19,9 @@ _LABEL = re.compile(
     r"(?:v?20\d\d)?"
 )
 _MARKS = re.compile(r"[†‡*+!#]|[.-]+$")  # Daggers, asterisks and their like, and WHO's `.-` for "any".
-_PROCEDURES = re.compile(r"icd(9|10)pcs|omop_procedure|procedures?|cpt-?4?|hcpcs|opcs-?4?|ops|ccam|achi|cci")
+_PROCEDURES = re.compile(
+    r"icd(9|10)pcs|(omop|fhir)_procedure|procedures?|cpt-?4?|hcpcs|opcs-?4?|ops|ccam|achi|cci"
+)
 _DRUGS_AND_RESULTS = re.compile(
     r"(.*[\W_])?(rx_?norm|rxcui|rx|ndc|atc|cvx|dm\+?d|drugs?|meds?|medications?|loinc|labs?|results?)([\W\d_].*)?"
 )

@@ -17,6 +17,7 @@ from medcas_jax.records.followup import Clock
 from medcas_jax.records.locations import open_database, with_tables
 from medcas_jax.records.options import INPUTS, LAST_VISIT, CohortRules, Date, ReadOptions, flag_fields
 from medcas_jax.records.readers import meds, mimic, omop, plain
+from medcas_jax.records.readers.fhir import reader as fhir
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.source import Source
 from medcas_jax.tables import dates, headers
@@ -31,6 +32,7 @@ FOLDER_READERS: dict[str, Callable[[Path, ReadOptions, Sequence[str]], Source]] 
     "mimic": mimic.read,
     "omop": omop.read,
     "meds": meds.read,
+    "fhir": fhir.read,
 }
 DATABASE_READERS = {"mimic": mimic.read, "omop": omop.read}
 _OUTCOME_COLUMNS = ("deathtime", "followupend", "dod", "readmitted")
@@ -168,7 +170,9 @@ def _read(options: ReadOptions, covariates: Sequence[str]) -> Source:
     is_folder = not isinstance(data, Frame) and Path(data).expanduser().is_dir()
     if dataset == "csv":
         if is_folder:
-            raise UserError(f"{data} is a folder. Add --dataset=mimic, omop or meds, or name its files.")
+            raise UserError(
+                f"{data} is a folder. Add --dataset=mimic, omop, meds or fhir, or name its files."
+            )
         return plain.read(options, covariates)
     if isinstance(data, Frame) or not is_folder:
         what = "a DataFrame" if isinstance(data, Frame) else data

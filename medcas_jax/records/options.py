@@ -47,7 +47,7 @@ class ReadOptions:
         "The schemas of the database to look in, with commas between."
     )
     visits: str | None = _option("The table or view of visits, where --data is a database.", layout="csv")
-    dataset: Literal["demo", "csv", "mimic", "omop", "meds"] | None = _option(
+    dataset: Literal["demo", "csv", "mimic", "omop", "meds", "fhir"] | None = _option(
         "Layout. Default: csv with --data, else demo."
     )
     columns: str | Mapping[str, str | Sequence[str]] | None = _option(

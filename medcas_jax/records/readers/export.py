@@ -12,6 +12,10 @@ from medcas_jax.tables.database import Database
 from medcas_jax.tables.reading import Columns, Keep, Tabular
 from medcas_jax.tables.table import Table
 
+# A note with such a title is a discharge summary, unless it also has one of the other words.
+SUMMARY = "discharge.*(summ|note|letter|report)|^ *discharge *$"
+NO_SUMMARY = "plan|instruction|checklist|medication|pharma|nurs|social|case.?manag|therap"
+
 
 class Export(NamedTuple):
     """The name of the layout for messages, where its tables are, and the subfolders to look in too."""

@@ -10,7 +10,14 @@ from medcas_jax.records import details
 from medcas_jax.records.flow import Ledger
 from medcas_jax.records.options import ReadOptions
 from medcas_jax.records.readers import events, omop_codes
-from medcas_jax.records.readers.export import Export, in_order_written, link_by_time, timed
+from medcas_jax.records.readers.export import (
+    NO_SUMMARY,
+    SUMMARY,
+    Export,
+    in_order_written,
+    link_by_time,
+    timed,
+)
 from medcas_jax.records.source import KEYS, Source, covariate_columns
 from medcas_jax.tables.database import Database
 from medcas_jax.tables.table import Table, matches, per_value
@@ -47,13 +54,11 @@ _RACES = {
     "Native Hawaiian or Other Pacific Islander": "8557",
     "American Indian or Alaska Native": "8657",
 }
-_SUMMARY = "discharge.*(summ|note|letter|report)|^ *discharge *$"
-_NO_SUMMARY = "plan|instruction|checklist|medication|pharma|nurs|social|case.?manag|therap"
 _IS_SUMMARY = {
     "note_class_concept_id": "^(3020091|706531)$",
     "note_type_concept_id": "^(44814637|3282[34])$",
-    "note_title": _SUMMARY,
-    "note_source_value": _SUMMARY,
+    "note_title": SUMMARY,
+    "note_source_value": SUMMARY,
 }
 
 
@@ -168,7 +173,7 @@ def _notes(export: Export, spans: pl.DataFrame, date_order: str | None) -> Table
         name: lambda cells, pattern=pattern: matches(cells, pattern) for name, pattern in _IS_SUMMARY.items()
     }
     notes = export.read("note", _KEYS | {"text": "note_text"}, optional | {name: name for name in keep}, keep)
-    is_other = notes.matches("note_title", _NO_SUMMARY) | notes.matches("note_source_value", _NO_SUMMARY)
+    is_other = notes.matches("note_title", NO_SUMMARY) | notes.matches("note_source_value", NO_SUMMARY)
     is_classed = notes.matches("note_class_concept_id", _IS_SUMMARY["note_class_concept_id"])
     notes = timed(notes.filter(is_classed | ~is_other), ["text_time"], date_order)
     return in_order_written(link_by_time(notes, notes["text_time"], spans), date_order)
