@@ -46,10 +46,12 @@ def test_a_layout_gives_the_cohort_of_its_files(store, tmp_path, dataset, tables
 
 def test_the_mimic_demo_in_postgresql_is_as_its_files(server, shared):
     folder = shared("data/mimic4-demo/hosp")
-    names = ("admissions", "patients", "diagnoses_icd", "procedures_icd", "services")
+    names = ("admissions", "patients", "diagnoses_icd", "procedures_icd", "services", "transfers")
+    names += ("labevents", "d_labitems", "prescriptions")
     options = to_postgresql(server, {name: typed(folder / f"{name}.csv.gz") for name in names})
     found, expected = load_cohort(**options, dataset="mimic"), load_cohort(folder, dataset="mimic")
     assert found.stays.equals(expected.stays)
+    assert found.events.rows.equals(expected.events.rows)
     assert found.fingerprint == expected.fingerprint
 
 
@@ -60,12 +62,20 @@ def test_plain_tables_whose_names_need_quotes(store):
         **{odd: whole.drop("code", "code_system", "sex").rename({"patient_id": 'The "MRN"'})},
         dx=whole.select("patient_id", "visit_id", "code", "code_system"),
         people=whole.select("patient_id", "sex").unique(),
+        labs=(labs := whole.select("patient_id", time="admit_time", code=pl.lit("na"), value="sodium")),
     )
-    options |= {"visits": odd, "codes": "DX", "patients": "people", "covariates": "ward,sodium"}
+    options |= {
+        "visits": odd,
+        "codes": "DX",
+        "patients": "people",
+        "events": "labs",
+        "covariates": "ward,sodium",
+    }
     found = load_cohort(**options, columns={"patient_id": ['The "MRN"', "patient_id"]})
-    assert found.fingerprint == load_cohort(whole, covariates="ward,sodium").fingerprint
+    assert found.fingerprint == load_cohort(whole, events=labs, covariates="ward,sodium").fingerprint
+    assert found.events.rows["last"][3] == 1
     assert (found.covariates["ward"][0], found.covariates["sodium"][1]) == ("03", 1 / 3)
-    with pytest.raises(UserError, match=r"no table or view diagnoses\. .* It has: .*dx, people"):
+    with pytest.raises(UserError, match=r"no table or view diagnoses\. .* It has: .*dx, labs, people"):
         load_cohort(**options | {"codes": "diagnoses"})
     with pytest.raises(UserError, match="--visits"):
         load_cohort(options["data"])

@@ -256,8 +256,7 @@ def published(folder, *names):
             yield from map(json.loads, file)
 
 
-@pytest.mark.parametrize("unplanned", [False, True])
-def test_the_mimic_demo_as_fhir_has_the_rows_of_its_files(shared, unplanned):
+def test_the_mimic_demo_as_fhir_has_the_rows_of_its_files(shared):
     folder = shared("data/mimic4-demo-fhir/fhir")
     numbers = {
         one["id"]: one["identifier"][0]["value"]
@@ -269,8 +268,14 @@ def test_the_mimic_demo_as_fhir_has_the_rows_of_its_files(shared, unplanned):
         stays["codes"] = [codes_of(cohort, stay) for stay in range(len(stays))]
         return stays.set_index(["patient_id", "visit_id"]).sort_index()
 
-    found = listed(load_cohort(folder.parent, dataset="fhir", unplanned=unplanned))
-    expected = listed(load_cohort(shared("data/mimic4-demo"), dataset="mimic", unplanned=unplanned))
+    cohorts = (
+        load_cohort(folder.parent, dataset="fhir"),
+        load_cohort(shared("data/mimic4-demo"), dataset="mimic"),
+    )
+    found, expected = map(listed, cohorts)
+    drugs, prescribed = ({name for name in one.events.names if name.startswith("drug:")} for one in cohorts)
+    assert drugs >= prescribed
+    assert len(prescribed) > 500
     same = ["admit_time", "discharge_time", "is_row", "outcome", "days", "death_time", "followup_end"]
     same += ["sex", "discharge_status", "codes", "charlson"]
     pd.testing.assert_frame_equal(found[same], expected[same])
@@ -286,5 +291,6 @@ def test_synthea(shared):
         if one["class"]["code"] == "IMP" or (one["class"]["code"] == "EMER" and (end - start).days):
             expected.add((one["id"], start.replace(tzinfo=None)))
     assert set(zip(cohort.stays["visit_id"], cohort.stays["admit_time"], strict=True)) == expected
+    assert cohort.simulated
     assert cohort.stays["text"].str.contains("# Chief Complaint").all()
     assert cohort.stays["primary_code"].ge(0).sum() > len(expected) / 2

@@ -102,7 +102,7 @@ def _checked(table: Table, clock: LocalClock, ledger: Ledger) -> Table:
         is_vague = is_admission & times.is_null() & table[name].is_not_null()
         table.refuse(name, is_vague, "{} does not give the day. An admission needs one.")
     is_whole = table["patient_id"].is_not_null() & start.is_not_null()
-    ledger.count("dropped", "Encounter without a patient or a start", (~is_whole).sum(), "resources")
+    ledger.count("dropped", "Encounter without a patient or a start", int((~is_whole).sum()), "resources")
     table = table.select(*_SAME, admit_time="period.start", discharge_time="period.end").assign(
         admit_time=start,
         discharge_time=end,

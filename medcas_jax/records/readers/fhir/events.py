@@ -66,7 +66,8 @@ def read(bulk: Bulk, people: Directory, clock: LocalClock) -> list[EventTable]:
 
 def _results(observation: Observation) -> Iterator[_Event]:
     """Its own result and its components'. A coded answer is an event of its own; free text is no value."""
-    for result in (observation, *observation.component):
+    results: list[Observation | resources.Result] = [observation, *observation.component]
+    for result in results:
         for code in sorted(codes_of(result.code))[:1]:
             if answers := codes_of(result.value_codeable_concept):
                 answer = min(answers)

@@ -7,12 +7,14 @@ import polars as pl
 
 from medcas_jax.errors import UserError
 from medcas_jax.records import details
+from medcas_jax.records.events import VISIT
 from medcas_jax.records.options import ReadOptions
 from medcas_jax.records.readers.fhir import codes, encounters, events, notes, patients
 from medcas_jax.records.readers.fhir.bulk import Bulk
 from medcas_jax.records.readers.fhir.resources import Patient
 from medcas_jax.records.source import EventTable, Source
 
+_SYNTHEA = "synthetichealth/synthea"
 _NEEDED = ("Patient", "Encounter")
 _READ = {*_NEEDED, "Condition", "Procedure", "DocumentReference", "Medication"}
 _READ |= {kind.__name__ for kind in events.KINDS}
@@ -37,9 +39,7 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
     happenings = events.read(bulk, people, found.clock)
     # The other emergency visits are among the visits, which become events by themselves.
     if len(admitted := found.emergencies.filter(pl.col("is_part"))):
-        happenings.append(
-            EventTable("Encounter", [admitted.assign(code=pl.lit(f"visit:{details.EMERGENCY}"))])
-        )
+        happenings.append(EventTable("Encounter", [admitted.assign(code=pl.lit(VISIT + details.EMERGENCY))]))
     return Source(
         "MIMIC-IV on FHIR" if found.is_mimic else "a FHIR export",
         found.visits,
@@ -50,6 +50,7 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
         events=happenings,
         shifted_dates=found.is_mimic,
         knows_deaths_for_a_year=found.is_mimic,
+        simulated=any(_SYNTHEA in name.system for _, one in listed for name in one.identifier),
         flow=list(bulk.ledger.steps),
         assumptions=bulk.ledger.assumptions,
     )
