@@ -61,10 +61,9 @@ def capacity(findings: RunFindings) -> Capacity | None:
     status = findings.waits._replace(weights=1.0).status_at(days)
     resamples = dataclasses.replace(findings.resamples, weights=np.ones(len(findings.rows)))
     readmissions = discharges * resamples.mean(*status)
+    shares = (calls / discharges).tolist()
     reached = {
-        name: [
-            interval(draws) for draws in readmissions * capture(risk, status, resamples, calls / discharges)
-        ]
+        name: [interval(draws) for draws in readmissions * capture(risk, status, resamples, shares)]
         for name, risk in findings.risks(days).items()
     }
     is_weekly = weekly >= _FEWEST_A_WEEK

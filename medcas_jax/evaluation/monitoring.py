@@ -134,7 +134,7 @@ def _level_fault(spans: list[Span]) -> Verdict | None:
     return Verdict(
         "recalibrate",
         f"Discharges{_since(span.first)} had {'more' if span.ratio > 1 else 'fewer'} readmissions than "
-        f"expected, beyond the limits. If the records are whole, run this again with --recalibrate{window}.",
+        f"expected, beyond the limits. If the records are whole, use eval_medcas --recalibrate{window}.",
     )
 
 
@@ -147,7 +147,7 @@ def _slope_fault(months: Months) -> Verdict | None:
     return Verdict(
         "recalibrate",
         f"Its risks are spread too {'widely' if off < 0 else 'narrowly'}: the calibration slope is "
-        f"{slope[0]:.2f}. Run this again with --recalibrate.",
+        f"{slope[0]:.2f}. Use eval_medcas --recalibrate.",
     )
 
 

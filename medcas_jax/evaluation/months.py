@@ -23,6 +23,7 @@ USUAL_SWAY = 0.03
 """The deviation allowed to any hospital's level. So one that is within 9% never alarms, however large."""
 
 _FEWEST_EXPECTED = 11  # Under this many readmissions, the limits below are not to be trusted.
+_SLIVER_DAYS = 7  # So few days of a new month wait for the next check.
 _RESAMPLES = 200
 
 
@@ -98,8 +99,9 @@ class Months:
         if cohort.shifted_dates:
             is_due, month = np.ones(len(stays), bool), np.zeros(len(stays), int)
         else:
-            known_until = (left + pd.to_timedelta(waits.days, "D")).max()
-            is_due = (left + pd.Timedelta(days=days) <= known_until).to_numpy()
+            due_until = (left + pd.to_timedelta(waits.days - days, "D")).max()
+            month_start = due_until.normalize().replace(day=1)
+            is_due = (left < month_start if due_until.day <= _SLIVER_DAYS else left <= due_until).to_numpy()
             month = left.to_numpy().astype("datetime64[M]")
         for one in np.unique(month[is_due]):  # Nothing is known of a month in which all were lost.
             if not waits.subset(own := is_due & (month == one)).status_at(days).weights.any():

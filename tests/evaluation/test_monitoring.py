@@ -50,18 +50,19 @@ def test_a_month_counts_only_the_discharges_whose_30_days_are_over():
     assert months["first"].tolist() == ["2024-01", "2024-02"]
     np.testing.assert_allclose(months[["expected", "observed"]], right)
     assert found["verdict"] == "keep"
+    assert check(*hospital(600, last_day=63)).months.names == ["2024-01"]
 
 
 def test_a_late_rise_names_the_month_to_recalibrate_from():
     found = check(*hospital(15_000, lambda day: np.where(day >= 274, 1.5, 1)))
     assert found.verdict.action == "recalibrate"
     assert "more readmissions" in found.verdict.reason and "--since=2024-10-01" in found.verdict.reason
-    assert f"2024-10 to 2024-12: {found.alarm.ratio:.2f}" in found.summary()
+    assert f"2024-10 to 2024-11: {found.alarm.ratio:.2f}" in found.summary()
     assert "fewer readmissions" in check(*hospital(3000, lambda day: 0.55)).verdict.reason
 
 
 def test_size_alone_raises_no_alarm():
-    whole = Months.of(*hospital(40_000, lambda day: 1.07), 0.0).span(0, 12)
+    whole = Months.of(*hospital(40_000, lambda day: 1.07), 0.0).span(0, 11)
     assert whole.ratio > 1.05 and whole.excess < 1 and whole.high / whole.expected < 1.11
 
 

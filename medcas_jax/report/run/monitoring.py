@@ -106,7 +106,8 @@ def _charts(spans: list[Span], monitoring: Monitoring) -> list[Block]:
         charts.Series("Expected, with limits", x, expected, low, high),
         charts.Series("Observed", x, observed, markers=True),
     ]
-    aucs = [charts.Series("The model", x, *np.array([span.auc for span in spans]).T, markers=True)]
+    auc, auc_low, auc_high = np.array([span.auc for span in spans]).T
+    aucs = [charts.Series("The model", x, auc, auc_low, auc_high, markers=True)]
     if (usual := monitoring.profile.auc) is not None:
         aucs.append(charts.Series("When it was trained", x[[0, -1]], [usual, usual], guide=True))
     axis, within = "Month of discharge", f"within {monitoring.months.days:g} days"
