@@ -24,6 +24,7 @@ from medcas_jax.records.locations import input_paths, origin_of
 from medcas_jax.records.options import Date
 from medcas_jax.records.splits import divide, split_patients
 from medcas_jax.runs import assessment, samples
+from medcas_jax.runs.checkup import with_own_auc
 from medcas_jax.runs.run import fit_run, origin_of_cohort
 from medcas_jax.settings import Seed, checked
 from medcas_jax.storage import output
@@ -84,6 +85,7 @@ def fit(
             "Training %s on %s stays of %s patients.", model, f"{len(cohort.stays):,}", f"{len(split):,}"
         )
         run = fit_run(model, method, known, split, seed, written and written.scratch / "training", origin)
+        run = with_own_auc(run, samples.held_out(division))
         if destination:
             found = assessment.assess(run, samples.held_out(division))
             summary = written and write_assessment(written.results, found, with_run=True)

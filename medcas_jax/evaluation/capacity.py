@@ -78,5 +78,7 @@ def _discharges_a_week(findings: RunFindings) -> float:
     start = max(scored.min(), end - _YEAR)
     if findings.cohort.shifted_dates or not end - start >= _WEEK:
         return 0.0
-    count = (stays["is_row"] & stays["discharge_time"].between(start, end, "left")).sum()
+    count = (
+        stays["is_row"] & findings.info.is_chosen & stays["discharge_time"].between(start, end, "left")
+    ).sum()
     return float(count / ((end - start) / _WEEK))

@@ -49,6 +49,7 @@ class RunInfo:
         since: The start of the window that the scored discharges were chosen by, if it has one.
         until: Its last moment, likewise.
         chosen: Words that follow `discharges` to say which, like ` from 2023-01-01 on`.
+        is_chosen: Which of the cohort's stays that choice takes in, whether they are scored or not.
         notes: What the reader must know first. They stand in boxes at the top of the report.
     """
 
@@ -64,6 +65,7 @@ class RunInfo:
     since: np.datetime64 | None = None
     until: np.datetime64 | None = None
     chosen: str = ""
+    is_chosen: np.ndarray | bool = True
     notes: Sequence[str] = ()
 
 

@@ -52,7 +52,7 @@ class Profile:
     def tested_on(self, cohort: Cohort, forecast: Forecast) -> Self:
         """The profile with the AUC of a forecast for held-out discharges, if it has one."""
         days = watched_days(cohort.rules)
-        if not len(forecast.times_days) or (risk := risk_at(forecast, days)) is None:
+        if (risk := risk_at(forecast, days)) is None:
             return self
         status = Waits.of(cohort, forecast.rows).status_at(days)
         draws = resample_rows(cohort, forecast.rows).auc(risk, *status)

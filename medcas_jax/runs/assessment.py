@@ -52,6 +52,7 @@ class Assessment(NamedTuple):
             since=self.sample.window.since,
             until=self.sample.window.until,
             chosen=self.sample.window.describe(),
+            is_chosen=self.sample.window.holds(cohort),
             notes=[*giveaways(run.inputs, cohort), *self.notes, *([odd] if odd else [])],
         )
         return RunFindings.of(cohort, self.forecasts, info)

@@ -11,7 +11,6 @@ import pandas as pd
 
 from medcas_jax.evaluation import curves, recalibration
 from medcas_jax.evaluation.profile import Profile
-from medcas_jax.evaluation.scores import evaluation_times
 from medcas_jax.forecast import Forecast
 from medcas_jax.inputs.columns import Input
 from medcas_jax.inputs.giveaways import giveaways
@@ -19,12 +18,12 @@ from medcas_jax.inputs.shared_text import shareable_custom_groups
 from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.baselines.reference import REFERENCES
-from medcas_jax.methods.contract import Method, Params, Problem, split_rows
+from medcas_jax.methods.contract import Method, Params, Problem
 from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.methods.registry import CountsMethod, ReferenceMethod
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.splits import Split, split_table
+from medcas_jax.records.splits import split_table
 from medcas_jax.runs.overlap import stay_digests
 from medcas_jax.runs.window import data_end
 from medcas_jax.tables import dates
@@ -183,13 +182,6 @@ def fit_run(
     ):
         _log.warning(sentence)
     params, history = method.fit(problem, scratch, name)
-    profile = Profile.learn(problem.vocabulary, cohort, problem.train_rows)
-    if len(times_days := evaluation_times(cohort.rules)) and len(
-        rows := split_rows(cohort, split, Split.TEST)
-    ):
-        profile = profile.tested_on(
-            cohort, method.forecast(params, problem.vocabulary, cohort, rows, times_days)
-        )
     shared = shareable_custom_groups(cohort)
     return Run(
         name=name,
@@ -205,5 +197,5 @@ def fit_run(
         origin={**origin_of_cohort(cohort), **(origin or {})},
         split=split_table(cohort, split),
         stays=np.unique(stay_digests(cohort)),
-        profile=profile,
+        profile=Profile.learn(problem.vocabulary, cohort, problem.train_rows),
     )

@@ -128,6 +128,8 @@ def test_capacity_is_in_the_whole_hospitals_counts_though_a_sample_is_scored():
     findings = findings_of(cohort, sample)
     found = capacity(findings)
     assert found.discharges == pytest.approx(200, abs=1)
+    subgroup = dataclasses.replace(findings, info=RunInfo("medcas", is_chosen=np.arange(10_400) < 5200))
+    assert capacity(subgroup).discharges == pytest.approx(100, abs=1)
     riskiest = np.argsort(-sample.readmitted[:, 0])[:150]  # 20 calls of 200 discharges.
     right = cohort.stays["outcome"].to_numpy()[riskiest].sum() * (10_400 / 1500) / 52
     assert found.reached["medcas"][found.calls.index(20)].estimate == pytest.approx(right, rel=0.03)

@@ -30,6 +30,14 @@ def test_a_run_keeps_its_own_auc_and_is_not_checked_on_its_own_patients(model):
 def test_a_like_hospital_shows_no_drift(model):
     about = model.evaluate(hospital(1)).attrs
     assert about["verdict"] == "keep" and not about["monitoring"]["drift"]
+    assert "verdict" not in model.evaluate(hospital(1), index_diagnoses="dx:108").attrs
+
+
+def test_a_run_that_was_split_by_date_keeps_the_auc_of_its_later_discharges():
+    dated = medcas_jax.fit(hospital(0), model="lace", split_date="2022-01-01", horizon_days=30)
+    scores = dated.evaluate()
+    assert dated.run.profile.auc == pytest.approx(scores.loc["auc_30d", "estimate"])
+    assert scores.attrs["monitoring"]["months"][0]["first"] == "2022-01"
 
 
 def test_the_terminal_the_file_and_the_page_name_what_drifted(model, tmp_path, capsys):
