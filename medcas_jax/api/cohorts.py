@@ -73,6 +73,7 @@ def simulate(
     seed: int = 0,
     notes: bool = False,
     out: str | Path | None = None,
+    events: str | Path | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Invents a hospital's records, in the plain format.
@@ -83,25 +84,36 @@ def simulate(
         seed: The same seed gives the same records.
         notes: A psychiatric unit with discharge notes instead.
         out: A `.csv` or `.parquet` file to write.
+        events: Another, for the results, drugs and other visits.
         overwrite: Whether to replace an earlier file of ours.
     """
+    from medcas_jax.simulation.events import simulate_events
     from medcas_jax.simulation.hospital import simulate_hospital
     from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
 
-    path = None if out is None else Path(out).expanduser()
-    if path and path.suffix.lower() not in (".csv", ".parquet"):
-        raise UserError("Give --out a file name that ends in .csv or .parquet, such as --out=hospital.csv.")
+    paths = {
+        name: Path(one).expanduser() for name, one in (("out", out), ("events", events)) if one is not None
+    }
     if notes and shape:
         raise UserError("The shapes have no notes. Give --notes or --shape, not both.")
-    if path:
+    if "events" in paths and (notes or shape):
+        raise UserError("Only the general hospital has events. Drop --events, or --notes and --shape.")
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise UserError("--out and --events are the same file. Give each its own.")
+    for name, path in paths.items():
+        if path.suffix.lower() not in (".csv", ".parquet"):
+            raise UserError(
+                f"Give --{name} a file name that ends in .csv or .parquet, such as --{name}=hospital.csv."
+            )
         ownership.require_free_file(path, (), overwrite)
     given: dict[str, Any] = {"seed": seed} | ({"num_patients": num_patients} if num_patients else {})
     records = simulate_psychiatric_unit(**given) if notes else simulate_hospital(**given, shape=shape)
-    if path:
+    for name, path in paths.items():
+        table = records if name == "out" else simulate_events(records, seed)
         if path.suffix.lower() == ".csv":
-            files.write_csv(path, records)
+            files.write_csv(path, table)
         else:
             with files.atomic_write(path) as file:
-                records.to_parquet(file, index=False)
+                table.to_parquet(file, index=False)
         ownership.record_file(path)
     return records

@@ -13,6 +13,9 @@ from medcas_jax.commands import cli
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", None, "The .csv or .parquet file to write.", flag_values=values)
+    flags.DEFINE_string(
+        "events", None, "Also write results, drugs and other visits to this file.", flag_values=values
+    )
     flags.DEFINE_integer(
         "num_patients", None, "How many. Default: 3,000, or the shape's own number.", 1, flag_values=values
     )
@@ -25,11 +28,13 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def simulate_from_flags(values: flags.FlagValues) -> None:
-    given = cli.given(values, "shape", "seed", "notes", "overwrite")
+    given = cli.given(values, "shape", "seed", "notes", "events", "overwrite")
     path = values.out or ""
     records = medcas_jax.simulate(values.num_patients, out=path, **given)
     visits = records[["patient_id", "visit_id"]].drop_duplicates()
     print(f"Wrote {len(visits):,} visits of {visits['patient_id'].nunique():,} simulated patients to {path}.")
+    if values.events:
+        print(f"Wrote their events to {values.events}.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
