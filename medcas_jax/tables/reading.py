@@ -278,7 +278,8 @@ def _column(table: Table, name: str, cells: pa.Array, is_saved: bool) -> pl.Seri
         for fault, is_wrong in faults.items():
             if is_wrong.any():
                 table.refuse(name, spread(is_wrong), f"{fault}. Look for a quote that never closes.")
-    return spread(distinct.cast(pl.Categorical))
+    # Polars keeps every category for good, and the times of events run to tens of millions.
+    return spread(distinct if name.partition(" ")[0] == "time" else distinct.cast(pl.Categorical))
 
 
 def _is_tidy(text: pl.Series) -> bool:

@@ -30,8 +30,10 @@ def of_mimic(export: Export, admissions: Table, date_order: str | None) -> list[
 
     def results() -> Iterator[Table]:
         required = _SUBJECT | {"code": "itemid", "time": "charttime"}
-        for batch in export.batches("labevents", required, {"reported": "storetime", "value": "valuenum"}):
-            times = dates.read_times(batch, ["time", "reported"], date_order)
+        for batch in export.batches(
+            "labevents", required, {"time reported": "storetime", "value": "valuenum"}
+        ):
+            times = dates.read_times(batch, ["time", "time reported"], date_order)
             yield batch.assign(time=times.max_horizontal(), code=_prefixed("lab:", batch["code"]))
 
     def drugs() -> Iterator[Table]:
