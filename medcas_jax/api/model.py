@@ -18,6 +18,8 @@ from medcas_jax.api import forecasting, outputs
 from medcas_jax.api.scoring import write_assessment
 from medcas_jax.errors import UserError
 from medcas_jax.evaluation import score
+from medcas_jax.evaluation.findings import AGAINST
+from medcas_jax.evaluation.scores import Scores
 from medcas_jax.forecast import Forecast
 from medcas_jax.prediction import embeddings, sampling
 from medcas_jax.prediction.calls import CallRules, coming_weeks
@@ -244,6 +246,7 @@ class Model:
         until: Date | None = None,
         index_diagnoses: str | Sequence[str] = (),
         principal_diagnoses: str | Sequence[str] = (),
+        against: "Model | str | Path | None" = None,
         same_ids: bool | None = None,
         out: Out = None,
         overwrite: bool = False,
@@ -257,6 +260,7 @@ class Model:
             until: The last such day.
             index_diagnoses: Only the stays with one of these groups or code prefixes.
             principal_diagnoses: Likewise, by the first-listed diagnosis.
+            against: Another model or its folder. Both are scored on the discharges that neither learned from.
             same_ids: Whether an id names the same person as in training. By default it does if the two have
                 stays in common.
             out: A folder for `metrics.json` and `report.html`, or `True` for a new one in `runs/`.
@@ -264,13 +268,20 @@ class Model:
             **options: How to read the data.
 
         Returns:
-            A row a metric: the `estimate`, and `low` and `high` of its 95% interval. With `out`, `attrs` has
-            the `folder`, and a `summary` to print. On new data it has `verdict` and `monitoring`.
+            A row a metric: the `estimate`, and `low` and `high` of its 95% interval. With `against`, also
+            that model's estimate, and the paired `difference`, `difference_low` and `difference_high`. With
+            `out`, `attrs` has the `folder`, and a `summary` to print.
         """
         window = Window.read(since, until, index_diagnoses, principal_diagnoses, options.get("date_order"))
-        found, folder, summary = self._assess(data, same_ids, window, False, out, overwrite, options)
-        intervals = score(found.sample.cohort, found.forecasts[self.run.name]).intervals
-        scores = pd.DataFrame(list(intervals.values()), pd.Index(intervals, name="metric"))
+        other = load(against) if isinstance(against, str | Path) else against
+        found, folder, summary = self._assess(data, same_ids, window, False, out, overwrite, options, other)
+        cohort = found.sample.cohort
+        own = score(cohort, found.forecasts[self.run.name])
+        scores = _as_table(own)
+        if other:
+            theirs = score(cohort, found.forecasts[AGAINST])
+            scores[AGAINST] = _as_table(theirs)["estimate"]
+            scores[["difference", "difference_low", "difference_high"]] = _as_table(own - theirs)
         scores.attrs |= {"folder": folder, "summary": summary} if folder else {}
         if monitoring := check_up(found):
             scores.attrs |= {"verdict": monitoring.verdict.action, "monitoring": monitoring.as_json()}
@@ -316,18 +327,29 @@ class Model:
         out: Out,
         overwrite: bool,
         options: dict[str, Any],
+        other: "Model | None" = None,
     ) -> tuple[Assessment, Path | None, str | None]:
         run, summary = self.run, None
-        if (
-            self.folder
-            and isinstance(out, str | Path)
-            and Path(out).expanduser().resolve() == self.folder.resolve()
-        ):
-            raise UserError(f"--out would replace the run in {self.folder}. Choose another folder.")
-        inputs = [*self._inputs(data, options), *input_paths(run.origin.get("options", {}))]
+        inputs = input_paths(run.origin.get("options", {}))
+        for model in filter(None, (self, other)):
+            assessment.require_same_outcome(run, model.run)
+            inputs += model._inputs(data, options)
+            if (
+                model.folder
+                and isinstance(out, str | Path)
+                and Path(out).expanduser().resolve() == model.folder.resolve()
+            ):
+                raise UserError(f"--out would replace the run in {model.folder}. Choose another folder.")
         destination = output.destination(out, [*output.SCORES, *output.RUN * recalibrate], inputs, overwrite)
         outputs.check(destination)
-        sample = self._sample(data, same_ids, window, options)
+        sample, rival = self._sample(data, same_ids, window, options), None
+        if other:
+            read = {"data": data, **options}
+            if not _names_data(data, options):
+                read = {**run.origin.get("options", {"data": sample.cohort}), **options}
+            theirs = samples.sample_of(other.run, reading.read_cohort(other.run, **read), same_ids, window)
+            sample, theirs = samples.in_common(sample, theirs)
+            rival = assessment.assess(other.run, theirs)
         job = {
             "run": [run.name, run.seed, run.origin["fingerprint"]],
             "data": [sample.cohort.fingerprint, len(sample.rows), sample.window.describe()],
@@ -336,6 +358,7 @@ class Model:
         with outputs.claim(destination, "eval_medcas", job) as written:
             origin = origin_of(data, options) if _names_data(data, options) else {}
             found = assessment.assess(run, sample, recalibrate, origin)
+            found = assessment.beside(found, rival) if rival else found
             if written:
                 parts = (write_assessment(written.results, found, recalibrate), "\n".join(found.remarks()))
                 summary = "\n\n".join(part for part in parts if part)
@@ -375,6 +398,10 @@ class Model:
 def load(folder: str | Path) -> Model:
     """Opens a run that `fit`, `Model.save`, `Model.recalibrate` or their commands wrote."""
     return Model(saving.load_run(folder), folder=Path(folder).expanduser())
+
+
+def _as_table(scores: Scores) -> pd.DataFrame:
+    return pd.DataFrame(list(scores.intervals.values()), pd.Index(scores.intervals, name="metric"))
 
 
 def _names_data(data: Data | None, options: dict[str, Any]) -> bool:

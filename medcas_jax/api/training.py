@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
 
@@ -22,16 +22,16 @@ from medcas_jax.model.gradients import Kernels
 from medcas_jax.records.loading import Data, as_cohort, protocol_of
 from medcas_jax.records.locations import input_paths, origin_of
 from medcas_jax.records.options import Date
-from medcas_jax.records.splits import divide, split_patients
-from medcas_jax.runs import assessment, samples
-from medcas_jax.runs.checkup import with_own_auc
-from medcas_jax.runs.run import fit_run, origin_of_cohort
-from medcas_jax.settings import Seed, checked
+from medcas_jax.records.splits import divide, fold_patients, split_patients
+from medcas_jax.runs import assessment, fitting
+from medcas_jax.runs.run import origin_of_cohort
+from medcas_jax.settings import Range, Seed, checked
 from medcas_jax.storage import output
 from medcas_jax.storage.output import Out
 
 _log = logging.getLogger(__name__)
 
+_Folds = Annotated[int, Range(2, 20, "from 2 to 20")]
 _TRAINING = ("epochs", "batch_patients", "learning_rate")
 _COMPARISON_TABLES = ("results", "intervals", "cold_start", "tuning", "split", "sweeps", "failures", "flow")
 
@@ -43,6 +43,7 @@ def fit(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     split_date: Date | None = None,
+    folds: int | None = None,
     out: Out = None,
     overwrite: bool = False,
     **options: Any,
@@ -55,6 +56,8 @@ def fit(
         seed: Of the split and the training.
         settings: Changes to the method's settings, nested as in a saved run's `run.json`.
         split_date: Learns from what was known before it, and holds out every discharge from then on instead.
+        folds: Trains this many models, each without one fold of the patients, so that every patient is scored
+            by one that never saw them. Forecasts are the mean of all.
         out: A folder for the run and its report, or `True` for a new one in `runs/`. Stopped training
             resumes there.
         overwrite: Whether to replace an earlier result there.
@@ -63,6 +66,9 @@ def fit(
     """
     runtime.refuse_after_fork()
     seed, training = checked("seed", seed, Seed), _take_training(options)
+    folds = None if folds is None else checked("folds", folds, _Folds)
+    if folds and split_date is not None:
+        raise UserError("--folds and --split_date are two ways to test a model. Give one.")
     method = registry.with_training(
         registry.get_method(model, protocol_of(data, options), settings), training
     )
@@ -70,24 +76,26 @@ def fit(
     destination = output.destination(out, [*output.RUN, *output.SCORES], inputs, overwrite)
     outputs.check(destination)
     cohort = as_cohort(data, options)
-    division = divide(cohort, seed, split_date)
-    known, split = division.known, division.split
+    division, patients = divide(cohort, seed, split_date), cohort.stays["patient"].nunique()
+    dealt = fold_patients(cohort, folds, seed) if folds else None
     origin = {**origin_of(data, options), **origin_of_cohort(cohort, division.date)}
     origin["split_date"] = None if division.date is None else str(division.date)
     job = {
-        "data": [known.fingerprint, dataclasses.asdict(cohort.rules)],
+        "data": [division.known.fingerprint, dataclasses.asdict(cohort.rules)],
         "settings": [model, dataclasses.asdict(method)],
         "seed": seed,
+        **({"folds": folds} if folds else {}),
     }
     summary = None
     with outputs.claim(destination, "train_medcas", job) as written:
-        _log.info(
-            "Training %s on %s stays of %s patients.", model, f"{len(cohort.stays):,}", f"{len(split):,}"
-        )
-        run = fit_run(model, method, known, split, seed, written and written.scratch / "training", origin)
-        run = with_own_auc(run, samples.held_out(division))
+        _log.info("Training %s on %s stays of %s patients.", model, f"{len(cohort.stays):,}", f"{patients:,}")
+        scratch = written and written.scratch / "training"
+        if dealt is None:
+            run, sample = fitting.fit_divided(model, method, division, seed, scratch, origin)
+        else:
+            run, sample = fitting.fit_folded(model, method, cohort, dealt, seed, scratch, origin)
         if destination:
-            found = assessment.assess(run, samples.held_out(division))
+            found = assessment.assess(run, sample)
             summary = written and write_assessment(written.results, found, with_run=True)
     return Model(run, cohort, written and written.folder, summary)
 

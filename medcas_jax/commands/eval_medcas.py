@@ -13,7 +13,7 @@ from absl import flags
 from medcas_jax.commands import cli, run_flags
 from medcas_jax.errors import UserError
 
-_NARROWING = ("index_diagnoses", "principal_diagnoses")
+_NARROWING = ("index_diagnoses", "principal_diagnoses", "against")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -30,6 +30,7 @@ def define_flags(values: flags.FlagValues) -> None:
     for name, text in {
         "since": "The first day of discharge to score. Default: where the run's data ended.",
         "until": "The last day of discharge to score.",
+        "against": "Another run, to score beside this one on the discharges that neither learned from.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
     for name, text in {
@@ -47,7 +48,9 @@ def evaluate_from_flags(values: flags.FlagValues) -> None:
     narrowing = {name: values[name].value for name in _NARROWING if values[name].value}
     if values.recalibrate:
         if narrowing:
-            raise UserError(f"--recalibrate corrects everyone's risks. Drop --{next(iter(narrowing))}.")
+            raise UserError(
+                f"--recalibrate uses every discharge, and one run. Drop --{next(iter(narrowing))}."
+            )
         corrected = model.recalibrate(**options)
         summary, folder = corrected.summary, corrected.folder
     else:

@@ -17,6 +17,9 @@ from medcas_jax.commands import cli, data_flags, device_flags
 def define_flags(values: flags.FlagValues) -> None:
     cli.define_output_flags(values, "the run")
     flags.DEFINE_string("model", "medcas", "MEDCAS, an ablation or a baseline, by name.", flag_values=values)
+    flags.DEFINE_integer(
+        "folds", None, "Score every patient out of fold, and forecast from all the folds.", flag_values=values
+    )
     flags.DEFINE_string("as_of", None, "Use only what was known on this date.", flag_values=values)
     define_training_flags(values)
     data_flags.define_data_flags(values)
@@ -39,7 +42,7 @@ def training_options(values: flags.FlagValues) -> dict[str, Any]:
 
 def train_from_flags(values: flags.FlagValues) -> None:
     device_flags.start_jax(values)
-    options = training_options(values) | cli.given(values, "as_of")
+    options = training_options(values) | cli.given(values, "as_of", "folds")
     model = medcas_jax.fit(model=values.model, out=values.out or True, **options)
     if model.folder:
         print(f"{model.summary}\n\nRun:    {model.folder}\nReport: {model.folder / 'report.html'}")

@@ -23,7 +23,11 @@ from medcas_jax.records.schema import Cohort, Outcome
 
 # With fewer patients, readmissions or non-readmissions than this, figures are marked as rough.
 ROUGH_BELOW = 50
+LOGISTIC, AGAINST = "logistic", "against"
+"""The names of the fitted reference, and of a second run that is scored beside the first."""
 _LABELS = {
+    LOGISTIC: "Logistic regression",
+    AGAINST: "The other run",
     "medcas": "MEDCAS",
     "lace": "LACE",
     "constant": "Constant",
@@ -46,6 +50,7 @@ class RunInfo:
         unseen_codes: How many distinct codes of the scored stays the model does not know.
         unseen_occurrences: How often those codes occur, counting each once a stay.
         external: Whether these are another site's or a later extract's, not the run's own held-out ones.
+        folds: How many there are, if each discharge is forecast by the one that left its patient out.
         since: The start of the window that the scored discharges were chosen by, if it has one.
         until: Its last moment, likewise.
         chosen: Words that follow `discharges` to say which, like ` from 2023-01-01 on`.
@@ -62,6 +67,7 @@ class RunInfo:
     unseen_codes: int = 0
     unseen_occurrences: int = 0
     external: bool = False
+    folds: int = 0
     since: np.datetime64 | None = None
     until: np.datetime64 | None = None
     chosen: str = ""

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from medcas_jax.evaluation import advice
 from medcas_jax.evaluation.capacity import capacity
 from medcas_jax.evaluation.findings import RunFindings
 from medcas_jax.evaluation.groups import TOP_K
@@ -35,6 +36,7 @@ def write_metrics(path: Path, findings: RunFindings, monitoring: Monitoring | No
             "patients": findings.num_patients,
             "discharges": len(findings.rows),
             "external": info.external,
+            "folds": info.folds or None,
             "since": None if info.since is None else str(info.since),
             "until": None if info.until is None else str(info.until),
             "unseen_codes": info.unseen_codes,
@@ -57,7 +59,7 @@ def _bounds(scores: Scores) -> dict[str, tuple[float, float]]:
 
 def summary(findings: RunFindings) -> str:
     titles = {"rmse_log_days": "RMSE of log days"} | {f"recall_at_{k}": f"Recall@{k}" for k in TOP_K}
-    titles["auc_micro"] = "Micro AUC"
+    titles |= {"auc_micro": "Micro AUC", "principal_top3": "Principal, top 3"}
     for time in findings.main_times:
         titles |= {
             at_time("auc", time): f"AUC, {time:g} days",
@@ -73,9 +75,11 @@ def summary(findings: RunFindings) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in table]
     info = findings.info
-    kind = "held-out " * (not info.external and info.since is None) + "simulated " * findings.cohort.simulated
+    is_held_out = not (info.external or info.folds) and info.since is None
+    kind = "held-out " * is_held_out + "simulated " * findings.cohort.simulated
     heading = (
-        f"Scored on {len(findings.rows):,} {findings.unit}{info.chosen} of {findings.num_patients:,} "
-        f"{kind}patients:"
+        f"Scored{' out of fold' * bool(info.folds)} on {len(findings.rows):,} {findings.unit}{info.chosen} "
+        f"of {findings.num_patients:,} {kind}patients:"
     )
-    return "\n".join(line.rstrip() for line in [heading, *lines])
+    remarks = "\n".join(filter(None, [*advice.contrasts(findings), advice.caution(findings)]))
+    return "\n".join(line.rstrip() for line in [heading, *lines]) + (remarks and f"\n\n{remarks}")

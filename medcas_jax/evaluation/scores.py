@@ -9,6 +9,7 @@ from medcas_jax.evaluation import risk
 from medcas_jax.evaluation.bootstrap import Interval, Resamples, interval, resample
 from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.evaluation.groups import GROUP_METRICS, group_metrics
+from medcas_jax.evaluation.principal import PRINCIPAL_METRICS, principal_metrics
 from medcas_jax.forecast import Forecast
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Cohort
@@ -100,7 +101,7 @@ def score_resamples(cohort: Cohort, forecast: Forecast, resamples: Resamples) ->
         errors = np.asarray(forecast.mean_log_days, float) - np.log1p(np.maximum(waits.days, 0))
         is_scored = waits.readmitted_by(cohort.rules.longest_wait_days)
         draws["rmse_log_days"] = np.sqrt(resamples.mean(errors**2, is_scored))
-    draws |= group_metrics(cohort, forecast, resamples)
+    draws |= group_metrics(cohort, forecast, resamples) | principal_metrics(cohort, forecast, resamples)
     times = evaluation_times(cohort.rules)
     for time in times:
         if (risks := risk_at(forecast, time)) is not None:
@@ -113,5 +114,6 @@ def score_resamples(cohort: Cohort, forecast: Forecast, resamples: Resamples) ->
     at_each_time = (*risk.RISK_METRICS, *map(capture_name, CALL_SHARES))
     names = ["rmse_log_days", *GROUP_METRICS]
     names += [at_time(name, time) for time in sorted({*times, *HEADLINE_DAYS}) for name in at_each_time]
+    names += PRINCIPAL_METRICS
     missing = np.full(resamples.counts.shape[1], np.nan)
     return Scores({name: draws.get(name, missing) for name in names})

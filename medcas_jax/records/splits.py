@@ -67,7 +67,7 @@ def divide(cohort: Cohort, seed: int = 0, split_date: Date | None = None) -> Div
             f"Too few patients on one side of --split_date: {before} were discharged before it, and {after} "
             "from then on. Choose another date."
         )
-    split = split_patients(known, seed, is_new=_first_admissions(cohort) >= cut)
+    split = split_patients(known, seed, is_tested=_first_admissions(cohort) >= cut)
     parts = np.where(is_tested, Split.TEST, split[stays["patient"].to_numpy()]).astype(np.int8)
     sentence = (
         f"The model learns from what was known before {str(cut)[:10]}, so follow-up ends then for earlier "
@@ -84,19 +84,16 @@ def end_times(cohort: Cohort) -> np.ndarray:
     return cohort.stays["discharge_time"].fillna(cohort.stays["admit_time"]).to_numpy()
 
 
-def split_patients(cohort: Cohort, seed: int = 0, is_new: np.ndarray | None = None) -> np.ndarray:
+def split_patients(cohort: Cohort, seed: int = 0, is_tested: np.ndarray | None = None) -> np.ndarray:
     """Gives each patient a `Split`: 75:10:15, stratified by having a readmission.
 
-    The paper's protocol has 80:5:15, and a source's own splits are kept. If `is_new` marks the test
+    The paper's protocol has 80:5:15, and a source's own splits are kept. If `is_tested` marks the test
     patients, the others only train or validate.
 
     Raises:
         UserError: If there are too few patients.
     """
-    stays = cohort.stays
-    patient, is_row = stays["patient"].to_numpy(), stays["is_row"].to_numpy()
-    has_row = np.bincount(patient, is_row) > 0
-    is_back = np.bincount(patient, is_row & (stays["outcome"].to_numpy() == Outcome.READMITTED)) > 0
+    has_row, is_back = _strata(cohort)
     split = np.full(len(has_row), Split.TRAIN, np.int8)
     shares = {Split.TEST: _TEST_SHARE, Split.VALIDATION: cohort.rules.traits.validation_share}
     if has_row.sum() < _FEWEST_TO_SPLIT:
@@ -104,14 +101,14 @@ def split_patients(cohort: Cohort, seed: int = 0, is_new: np.ndarray | None = No
             f"Too few patients: {has_row.sum()} in {cohort.source} have a discharge to learn from, and at "
             f"least {_FEWEST_TO_SPLIT} are needed. Give more records, or wider rules."
         )
-    if is_new is not None:
-        split[is_new] = Split.TEST
+    if is_tested is not None:
+        split[is_tested] = Split.TEST
     elif cohort.source_splits:
         given = _patient_ids(cohort).map(dict(cohort.source_splits)).fillna("train")
         own = given.map({part.name.lower(): part.value for part in Split}).to_numpy(np.int8)
         if {Split.TRAIN, Split.TEST} <= set(own[has_row].tolist()):
             split = own
-    if is_new is not None or (split == Split.TEST).any():
+    if is_tested is not None or (split == Split.TEST).any():
         has_validation = (split[has_row] == Split.VALIDATION).any()
         shares = {} if has_validation else {Split.VALIDATION: shares[Split.VALIDATION] / (1 - _TEST_SHARE)}
     rng, is_free = np.random.default_rng(seed), split == Split.TRAIN
@@ -123,10 +120,48 @@ def split_patients(cohort: Cohort, seed: int = 0, is_new: np.ndarray | None = No
     return split
 
 
+def fold_patients(cohort: Cohort, count: int, seed: int = 0) -> np.ndarray:
+    """Deals patients into folds from 0 to `count - 1`, each with the same share of readmitted ones.
+
+    Raises:
+        UserError: If a fold would be empty, or would leave too few to learn from.
+    """
+    has_row, is_back = _strata(cohort)
+    if (size := has_row.sum()) < count or size - -(-size // count) < _FEWEST_TO_SPLIT:
+        raise UserError(
+            f"Too few patients for --folds={count}: {size} in {cohort.source} have a discharge. "
+            "Give more records, or another number."
+        )
+    queue = np.lexsort((np.random.default_rng(seed).permutation(len(has_row)), ~is_back, ~has_row))
+    return np.argsort(queue) % count
+
+
+def fold_split(cohort: Cohort, folds: np.ndarray, fold: int, seed: int = 0) -> np.ndarray:
+    """Each patient's `Split` when one fold is held out."""
+    return split_patients(cohort, seed + fold, is_tested=folds == fold)
+
+
+def fold_names(count: int) -> np.ndarray:
+    return np.array([f"fold_{number + 1}" for number in range(count)])
+
+
+def fold_table(cohort: Cohort, folds: np.ndarray) -> pd.DataFrame:
+    """The rows of `split.csv` for a run with folds."""
+    return pd.DataFrame({"patient_id": _patient_ids(cohort), "split": fold_names(folds.max() + 1)[folds]})
+
+
 def split_table(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
     """The rows of `split.csv`."""
     names = np.array([part.name.lower() for part in Split])
     return pd.DataFrame({"patient_id": _patient_ids(cohort), "split": names[split]})
+
+
+def _strata(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each patient has a discharge to forecast from, and a readmission."""
+    patient, is_row, outcome = (cohort.stays[name].to_numpy() for name in ("patient", "is_row", "outcome"))
+    return np.bincount(patient, is_row) > 0, np.bincount(
+        patient, is_row & (outcome == Outcome.READMITTED)
+    ) > 0
 
 
 def _patient_ids(cohort: Cohort) -> pd.Series:

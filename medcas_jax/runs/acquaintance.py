@@ -70,15 +70,14 @@ def acquaintance(run: Run, cohort: Cohort, same_ids: bool | None = None) -> Acqu
 
 def lost_histories(run: Run, cohort: Cohort, same_ids: bool | None = None) -> str:
     """A sentence, if patients of the run come back in the records without the stays that it knew."""
-    if run.split is None or cohort.shifted_dates:
-        return ""
-    end = acquaintance(run, cohort, same_ids).end
-    is_matched, end = end is not None, run.data_end if end is None else end
-    if end is None or same_ids is False:
+    if run.split is None or cohort.shifted_dates or same_ids is False:
         return ""
     patient, ids = cohort.stays["patient"].to_numpy(), own_ids(run, run.split[run.split["split"] != "test"])
-    is_own = is_in(cohort, ids)
-    if is_matched:
+    is_own, found = is_in(cohort, ids), acquaintance(run, cohort, same_ids)
+    end = run.data_end if found.end is None else found.end
+    if end is None:
+        return ""
+    if found.end is not None:
         is_before = cohort.stays["admit_time"].to_numpy() < end
         back, share = np.unique(patient[is_own & ~is_before]), _LOST_SHARE
     else:

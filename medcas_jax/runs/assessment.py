@@ -10,23 +10,30 @@ import pandas as pd
 from medcas_jax.errors import UserError
 from medcas_jax.evaluation import curves, recalibration
 from medcas_jax.evaluation.censoring import Waits
-from medcas_jax.evaluation.findings import RunFindings, RunInfo
+from medcas_jax.evaluation.findings import AGAINST, RunFindings, RunInfo
 from medcas_jax.evaluation.scores import HEADLINE_DAYS, evaluation_times, risk_at
 from medcas_jax.forecast import Forecast
 from medcas_jax.inputs.giveaways import giveaways
 from medcas_jax.inputs.stays import odd_cells
-from medcas_jax.methods.baselines.reference import REFERENCES
-from medcas_jax.methods.registry import ReferenceMethod
 from medcas_jax.privacy import format_count
 from medcas_jax.records.schema import Cohort
-from medcas_jax.runs import reading
+from medcas_jax.runs import pooling, reading
 from medcas_jax.runs.overlap import stay_digests
+from medcas_jax.runs.references import forecast_references
 from medcas_jax.runs.run import RECALIBRATION, Run, origin_of_cohort
 from medcas_jax.runs.samples import Sample
 from medcas_jax.runs.window import SECOND
 
 FOLDS = 5
 FEWEST_READMISSIONS = 20
+_OUTCOME_RULES = {
+    "protocol": "preset",
+    "horizon_days": "horizon_days",
+    "targets": "targets",
+    "unplanned_only": "unplanned",
+    "planned_types": "planned_types",
+    "cms_lists": "cms_tables",
+}
 
 
 class Assessment(NamedTuple):
@@ -48,7 +55,8 @@ class Assessment(NamedTuple):
             **dataclasses.asdict(run.history),
             unseen_codes=unseen_codes,
             unseen_occurrences=unseen_occurrences,
-            external=self.sample.split is None,
+            external=not self.sample.is_own,
+            folds=0 if self.sample.folds is None else len(run.members),
             since=self.sample.window.since,
             until=self.sample.window.until,
             chosen=self.sample.window.describe(),
@@ -60,7 +68,7 @@ class Assessment(NamedTuple):
     def remarks(self, with_drift: bool = True) -> list[str]:
         """Sentences for the terminal: on another site's codes and calibration, and on odd inputs."""
         run, cohort = self.run, self.sample.cohort
-        is_other_site = with_drift and self.sample.split is None
+        is_other_site = with_drift and not self.sample.is_own
         first = [*reading.unseen_codes(run, cohort), *_drift(self)] if is_other_site else []
         return [*first, *self.notes, *odd_cells(run.inputs, cohort)]
 
@@ -80,7 +88,7 @@ def assess(
         UserError: If there is nothing to recalibrate, or too little to do it on.
     """
     cohort, rows = sample.cohort, sample.rows
-    forecasts = _forecast_with_references(run, cohort, rows)
+    forecasts = _forecast_with_references(run, sample)
     notes = [*sample.notes, *reading.allowed_changes(run, cohort)]
     if run.origin.get("trained_on", run.origin)["simulated"] and not cohort.simulated:
         notes.insert(0, "The model learned from simulated patients. Train on real ones before any use.")
@@ -95,13 +103,10 @@ def assess(
             f"{cohort.source} has {events} readmissions to recalibrate on, and {FEWEST_READMISSIONS} "
             "are needed. Give more records."
         )
-    raw = dataclasses.replace(run, correction=None).forecast(
-        cohort, fitted_rows, curves.grid_days(horizon_days)
-    )
-    before, after = (
-        forecasts[run.name],
-        _cross_fitted(raw, waits, cohort).take(np.searchsorted(fitted_rows, rows)),
-    )
+    uncorrected = dataclasses.replace(run, correction=None)
+    raw = fair_forecast(uncorrected, sample, fitted_rows, curves.grid_days(horizon_days))
+    corrected = _cross_fitted(raw, waits, cohort)
+    before, after = forecasts[run.name], corrected.take(np.searchsorted(fitted_rows, rows))
     notes.append(
         f"The risks are recalibrated on these patients. For the figures here they were dealt into {FOLDS} "
         "parts, and each part was corrected by what the others showed."
@@ -114,16 +119,57 @@ def assess(
     return Assessment(run, sample, {**forecasts, run.name: after}, notes)
 
 
-def _forecast_with_references(run: Run, cohort: Cohort, rows: np.ndarray) -> dict[str, Forecast]:
+def beside(first: Assessment, second: Assessment) -> Assessment:
+    """The first, with the second's forecast for the same discharges among its references."""
+    changes = [f"The other run: {note}" for note in reading.allowed_changes(second.run, second.sample.cohort)]
+    forecasts = {**first.forecasts, AGAINST: second.forecasts[second.run.name]}
+    return first._replace(forecasts=forecasts, notes=[*first.notes, *changes])
+
+
+def require_same_outcome(first: Run, second: Run) -> None:
+    """Refuses two runs whose forecasts are of different things."""
+    for name, flag in _OUTCOME_RULES.items():
+        if getattr(first.rules, name) != getattr(second.rules, name):
+            raise UserError(
+                f"The two runs differ in --{flag}, so they forecast different things. Give --against a run "
+                "that was trained with the same."
+            )
+
+
+def fair_forecast(run: Run, sample: Sample, rows: np.ndarray, times_days: np.ndarray) -> Forecast:
+    """The run's forecast. For its own patients, a run with folds uses only the fold that left each out."""
+    if sample.folds is None:
+        return run.forecast(sample.cohort, rows, times_days)
+    return pooling.joined(
+        [one.forecast(sample.cohort, own, times_days) for one, own in _shares(run, sample, rows)]
+    )
+
+
+def _shares(run: Run, sample: Sample, rows: np.ndarray) -> list[tuple[Run, np.ndarray]]:
+    """Each fold's model, with those of the rows that it may forecast."""
+    shares = [
+        (member, rows if sample.folds is None else rows[sample.folds[rows] == fold])
+        for fold, member in enumerate(run.members)
+    ]
+    return [(member, own) for member, own in shares if len(own)]
+
+
+def _forecast_with_references(run: Run, sample: Sample) -> dict[str, Forecast]:
     """The run's forecast, then its references'."""
-    times_days = evaluation_times(cohort.rules)
-    forecasts = {run.name: run.forecast(cohort, rows, times_days)}
-    for kind in (kind for kind in REFERENCES if kind != run.name):
-        forecasts[kind] = ReferenceMethod(kind).forecast(
-            run.references[kind], run.vocabulary, cohort, rows, times_days
-        )
+    cohort, times_days = sample.cohort, evaluation_times(run.rules)
+    forecasts = {run.name: fair_forecast(run, sample, sample.rows, times_days)}
+    with_principal = forecasts[run.name].principal_probs is not None
+    by_fold = [
+        forecast_references(one.references, one.vocabulary, cohort, rows, times_days, with_principal)
+        for one, rows in _shares(run, sample, sample.rows)
+    ]
+    pool = pooling.mean if sample.folds is None else pooling.joined
+    forecasts |= {name: pool([one[name] for one in by_fold]) for name in by_fold[0] if name != run.name}
     if not run.vocabulary.names_targets:
-        return {name: forecast._replace(group_probs=None) for name, forecast in forecasts.items()}
+        return {
+            name: forecast._replace(group_probs=None, principal_probs=None)
+            for name, forecast in forecasts.items()
+        }
     return forecasts
 
 
@@ -173,7 +219,7 @@ def _recalibrated(
     )
     earlier = [] if run.split is None else [run.split[run.split["split"] != RECALIBRATION]]
     digests = stay_digests(cohort)
-    until, is_own = sample.window.until, sample.is_fitted or sample.split is not None
+    until, is_own = sample.window.until, sample.is_fitted or sample.is_own
     own = {"options": run.origin["options"]} if is_own and "options" in run.origin else {}
     found = origin_of_cohort(cohort, None if until is None else until + SECOND)
     if found["data_end"] and run.data_end is not None and (is_own or sample.learned_before is not None):

@@ -5,7 +5,7 @@ import dataclasses
 from medcas_jax.evaluation.monitoring import Monitoring, monitor
 from medcas_jax.evaluation.scores import evaluation_times
 from medcas_jax.inputs.drift import find_drift
-from medcas_jax.runs.assessment import Assessment
+from medcas_jax.runs.assessment import Assessment, fair_forecast
 from medcas_jax.runs.run import Run
 from medcas_jax.runs.samples import Sample
 
@@ -14,7 +14,7 @@ def with_own_auc(run: Run, held_out: Sample) -> Run:
     """The run, with the AUC on its held-out discharges in its profile."""
     if not len(times_days := evaluation_times(run.rules)):
         return run
-    forecast = run.forecast(held_out.cohort, held_out.rows, times_days)
+    forecast = fair_forecast(run, held_out, held_out.rows, times_days)
     return dataclasses.replace(run, profile=run.profile.tested_on(held_out.cohort, forecast))
 
 
@@ -26,7 +26,7 @@ def check_up(assessment: Assessment) -> Monitoring | None:
     """
     run, sample = assessment.run, assessment.sample
     cohort, forecast, profile = sample.cohort, assessment.forecasts[run.name], run.profile
-    is_new = sample.split is None or run.origin.get("split_date")
+    is_new = not sample.is_own or run.origin.get("split_date")
     if not is_new or sample.window.is_subgroup or forecast.readmitted is None or not len(forecast.times_days):
         return None
     drift = find_drift(

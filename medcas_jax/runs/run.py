@@ -17,14 +17,15 @@ from medcas_jax.inputs.giveaways import giveaways
 from medcas_jax.inputs.shared_text import shareable_custom_groups
 from medcas_jax.inputs.stays import odd_cells
 from medcas_jax.inputs.vocabulary import Vocabulary
-from medcas_jax.methods.baselines.reference import REFERENCES
 from medcas_jax.methods.contract import Method, Params, Problem
 from medcas_jax.methods.neural.network_method import NetworkMethod
-from medcas_jax.methods.registry import CountsMethod, ReferenceMethod
+from medcas_jax.methods.registry import CountsMethod
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import split_table
+from medcas_jax.runs import pooling
 from medcas_jax.runs.overlap import stay_digests
+from medcas_jax.runs.references import fit_references
 from medcas_jax.runs.window import data_end
 from medcas_jax.tables import dates
 from medcas_jax.training.loop import History
@@ -40,6 +41,14 @@ class Outlook(NamedTuple):
 
     forecast: Forecast
     attention: np.ndarray | None
+
+
+class Fold(NamedTuple):
+    """What was learned without one fold of the patients."""
+
+    params: Params
+    references: Mapping[str, Params]
+    vocabulary: Vocabulary
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,6 +73,7 @@ class Run:
         correction: What recalibrates its risks for another site, if anything.
         private_groups: The rest of the user's grouping. A run that is shared without `source.json` has none.
         profile: What later data is held against.
+        other_folds: With folds, all but the first, whose are the fields above. A forecast is the mean of all.
     """
 
     name: str
@@ -81,6 +91,13 @@ class Run:
     correction: recalibration.Correction | None = None
     private_groups: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
     profile: Profile = dataclasses.field(default_factory=Profile)
+    other_folds: tuple[Fold, ...] = ()
+
+    @property
+    def members(self) -> list["Run"]:
+        """Each fold's model as a run of its own. Without folds there is one."""
+        first = dataclasses.replace(self, other_folds=())
+        return [first, *(dataclasses.replace(first, **fold._asdict()) for fold in self.other_folds)]
 
     @property
     def inputs(self) -> list[Input]:
@@ -124,16 +141,16 @@ class Run:
             elapsed_days: (N,) how long each patient has been at home. Times and waits count from then.
             attend: Whether the attention is wanted.
         """
-        method, horizon_days = self.method, self.rules.horizon_days
+        horizon_days = self.rules.horizon_days
         is_curved = elapsed_days is not None or self.correction is not None
         asked_days = curves.grid_days(horizon_days) if is_curved else np.minimum(times_days, horizon_days)
-        attention = None
-        if attend and self.has_cascade and isinstance(method, NetworkMethod):
-            outputs = method.outputs(self.params, self.vocabulary, cohort, rows, ("ancestors",))
-            attention = outputs.internals["ancestors"]
-            forecast = method.summarise(outputs, self.vocabulary, cohort, rows, asked_days)
-        else:
-            forecast = method.forecast(self.params, self.vocabulary, cohort, rows, asked_days)
+        forecasts, attentions = zip(
+            *(one._raw(cohort, rows, asked_days, attend) for one in self.members), strict=True
+        )
+        forecast, attention = (
+            pooling.mean(forecasts),
+            None if attentions[0] is None else np.mean(attentions, axis=0),
+        )
         if self.correction is not None:
             forecast = recalibration.apply(self.correction, forecast)
         if is_curved and forecast.readmitted is not None:
@@ -141,6 +158,14 @@ class Run:
         elif elapsed_days is not None:  # Without risks, a wait from discharge cannot be brought up to date.
             forecast = forecast._replace(expected_days=None, mean_log_days=None)
         return Outlook(forecast._replace(times_days=times_days), attention)
+
+    def _raw(self, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray, attend: bool) -> Outlook:
+        method = self.method
+        if not (attend and self.has_cascade and isinstance(method, NetworkMethod)):
+            return Outlook(method.forecast(self.params, self.vocabulary, cohort, rows, times_days), None)
+        outputs = method.outputs(self.params, self.vocabulary, cohort, rows, ("ancestors",))
+        forecast = method.summarise(outputs, self.vocabulary, cohort, rows, times_days)
+        return Outlook(forecast, outputs.internals["ancestors"])
 
     def unseen_codes(self, cohort: Cohort, stays: np.ndarray | slice = slice(None)) -> tuple[int, int]:
         """How many distinct codes of these stays the model does not know, and how often they occur."""
@@ -173,13 +198,12 @@ def fit_run(
     seed: int,
     scratch: Path | None = None,
     origin: Mapping[str, Any] | None = None,
+    warn: bool = True,
 ) -> Run:
-    """Trains a method on the patients that `split` does not hold out."""
+    """Trains a method on the patients that `split` does not hold out. `warn` names odd inputs."""
     problem = Problem.of(cohort, split, seed)
-    for sentence in (
-        *giveaways(problem.vocabulary.inputs, cohort),
-        *odd_cells(problem.vocabulary.inputs, cohort),
-    ):
+    inputs = problem.vocabulary.inputs
+    for sentence in (*giveaways(inputs, cohort), *odd_cells(inputs, cohort)) if warn else ():
         _log.warning(sentence)
     params, history = method.fit(problem, scratch, name)
     shared = shareable_custom_groups(cohort)
@@ -187,7 +211,7 @@ def fit_run(
         name=name,
         method=method,
         params=params,
-        references={kind: ReferenceMethod(kind).fit(problem).params for kind in REFERENCES},
+        references=fit_references(problem, method),
         vocabulary=problem.vocabulary,
         rules=cohort.rules,
         custom_groups=shared,

@@ -7,7 +7,7 @@ import numpy as np
 
 from medcas_jax.errors import UserError
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.splits import Division, Split, divide, end_times
+from medcas_jax.records.splits import Division, Split, divide, end_times, fold_names, fold_patients
 from medcas_jax.runs import reading
 from medcas_jax.runs.acquaintance import acquaintance, lost_histories
 from medcas_jax.runs.own_data import is_in, is_own
@@ -26,6 +26,7 @@ class Sample(NamedTuple):
         window: The dates and diagnoses that they were chosen by, whether asked for or by default.
         fitted_rows: The discharges that the run was recalibrated on, if these are among them.
         learned_before: Up to when the discharges of the run's own patients were left out, if any were.
+        folds: Each stay's fold, if these are the patients of a run with folds.
     """
 
     cohort: Cohort
@@ -35,6 +36,12 @@ class Sample(NamedTuple):
     window: Window = Window()
     fitted_rows: np.ndarray | None = None
     learned_before: np.datetime64 | None = None
+    folds: np.ndarray | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Whether these are the discharges that training held out, at once or fold by fold."""
+        return self.split is not None or self.folds is not None
 
     @property
     def is_fitted(self) -> bool:
@@ -53,6 +60,27 @@ class Sample(NamedTuple):
 def held_out(division: Division) -> Sample:
     """The test discharges of a training."""
     return Sample(division.cohort, division.test_rows, division.parts, [], Window(since=division.date))
+
+
+def out_of_fold(cohort: Cohort, folds: np.ndarray) -> Sample:
+    """Every discharge, given each stay's fold."""
+    return Sample(cohort, np.flatnonzero(cohort.stays["is_row"]), None, [], folds=folds)
+
+
+def in_common(first: Sample, second: Sample) -> tuple[Sample, Sample]:
+    """Two runs' samples of the same records, cut down to the discharges that both have.
+
+    Raises:
+        UserError: If none is left.
+    """
+    if not len(rows := np.intersect1d(first.rows, second.rows)):
+        raise UserError(
+            f"{first.cohort.source} has no discharge that is new to both runs. Give a later extract."
+        )
+    starts = [one.window.since for one in (first, second) if one.window.since is not None]
+    note = ["Only the discharges that neither run learned from are scored."] * (len(rows) < len(first.rows))
+    window = first.window._replace(since=max(starts, default=None))
+    return first._replace(rows=rows, window=window, notes=note or first.notes), second._replace(rows=rows)
 
 
 def own_cohort(run: Run, **options: Any) -> Cohort:
@@ -161,7 +189,11 @@ def _within(run: Run, own: Sample, window: Window) -> Sample:
 def _own_discharges(run: Run, cohort: Cohort) -> Sample:
     """The discharges that the run's own report scored, in its own data."""
     if run.correction is not None:
-        return _recalibrated_on(run, cohort, run.origin.get("chosen", {}))
+        sample = _recalibrated_on(run, cohort, run.origin.get("chosen", {}))
+        is_folded = run.other_folds and cohort.fingerprint == run.origin["trained_on"]["fingerprint"]
+        return sample._replace(folds=_folds(run, cohort)) if is_folded else sample
+    if run.other_folds:
+        return out_of_fold(cohort, _folds(run, cohort))
     if run.split is None or run.origin.get("split_date"):
         return held_out(divide(cohort, run.seed, run.origin.get("split_date")))
     parts = np.full(len(cohort.stays), Split.TRAIN, np.int8)
@@ -171,6 +203,15 @@ def _own_discharges(run: Run, cohort: Cohort) -> Sample:
     if not len(sample.rows):
         raise UserError("The run's split.csv names no test patient of its data. Restore it, or delete it.")
     return sample
+
+
+def _folds(run: Run, cohort: Cohort) -> np.ndarray:
+    """Each stay's fold, in the run's own data."""
+    count = len(run.members)
+    if run.split is None:
+        return fold_patients(cohort, count, run.seed)[cohort.stays["patient"].to_numpy()]
+    ids, part = run.split["patient_id"], run.split["split"]
+    return np.argmax([is_in(cohort, ids[part == name]) for name in fold_names(count)], axis=0)
 
 
 def _recalibrated_on(run: Run, cohort: Cohort, chosen: Mapping[str, str]) -> Sample:

@@ -17,9 +17,9 @@ from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.contract import Params, configure
 from medcas_jax.methods.registry import get_method
 from medcas_jax.records.options import CohortRules
-from medcas_jax.records.splits import Split
+from medcas_jax.records.splits import Split, fold_names
 from medcas_jax.runs import format_1
-from medcas_jax.runs.run import RECALIBRATION, Run
+from medcas_jax.runs.run import RECALIBRATION, Fold, Run
 from medcas_jax.settings import validated
 from medcas_jax.storage import checkpoint, files, output
 from medcas_jax.training.loop import History
@@ -30,11 +30,14 @@ _SPLIT, _STAYS, _SOURCE = "split.csv", "stays.npy", "source.json"  # A run is sh
 _PRIVATE_ORIGIN = ("source", "options")
 _UNNAMED_SOURCE = "records that are not named"
 _OWN, _CORRECTION = "model", "correction"
+_FOLDS = "vocabularies_of_other_folds"
 
 
 def write_run(run: Run, folder: Path) -> None:
     """Writes a run into an empty folder, such as the results of `output.output_folder`."""
     owners = {_OWN: run.params, _CORRECTION: run.correction or {}, **run.references}
+    for name, fold in zip(fold_names(len(run.members))[1:], run.other_folds, strict=True):
+        owners |= {f"{name}:{owner}": own for owner, own in {_OWN: fold.params, **fold.references}.items()}
     arrays = {
         f"{owner}/{key}": np.asarray(value) for owner, own in owners.items() for key, value in own.items()
     }
@@ -53,6 +56,7 @@ def write_run(run: Run, folder: Path) -> None:
         "split_digest": None if run.split is None else _split_digest(run.split),
         **{name: dataclasses.asdict(getattr(run, name)) for name in ("rules", "history", "vocabulary")},
         "custom_groups": run.custom_groups,
+        _FOLDS: [dataclasses.asdict(fold.vocabulary) for fold in run.other_folds],
         "profile": dataclasses.asdict(run.profile),
     }
     files.write_json(folder / _DESCRIPTION, description)
@@ -87,6 +91,7 @@ def load_run(folder: str | Path) -> Run:
         for key, value in arrays.items():
             owner, _, name = key.partition("/")
             owners.setdefault(owner, {})[name] = value
+        other_folds = _take_folds(owners, saved.get(_FOLDS, []))
         split = _read_split(folder / _SPLIT, saved["split_digest"], _CORRECTION in owners)
         source = _read_source(folder / _SOURCE, saved["origin"])
         return Run(
@@ -104,6 +109,7 @@ def load_run(folder: str | Path) -> Run:
             seed=saved["seed"],
             origin={"source": _UNNAMED_SOURCE, **source["origin"]},
             split=split,
+            other_folds=other_folds,
             stays=np.load(folder / _STAYS) if (folder / _STAYS).exists() else None,
         )
     except UserError:
@@ -115,9 +121,19 @@ def load_run(folder: str | Path) -> Run:
         ) from error
 
 
+def _take_folds(owners: dict[str, Params], vocabularies: list[dict[str, Any]]) -> tuple[Fold, ...]:
+    """Takes the weights of every fold but the first out of `owners`."""
+    folds = []
+    for name, vocabulary in zip(fold_names(len(vocabularies) + 1)[1:], vocabularies, strict=True):
+        own = {key.partition(":")[2]: owners.pop(key) for key in list(owners) if key.startswith(f"{name}:")}
+        folds.append(Fold(own.pop(_OWN, {}), own, Vocabulary.restore(vocabulary)))
+    return tuple(folds)
+
+
 def _meaning(description: Mapping[str, Any]) -> str:
     """A digest of what gives the weights their meaning, so that they are never read with another's."""
     parts = [description[name] for name in ("model", "settings", "rules", "vocabulary")]
+    parts += description.get(_FOLDS, [])
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -154,8 +170,8 @@ def _read_split(path: Path, digest: str | None, is_recalibrated: bool) -> pd.Dat
         patient_id=files.unescape_formulas(pl.Series(table["patient_id"], dtype=pl.String)).to_pandas()
     )
     parts, found = {part.name.lower() for part in Split}, set(table["split"])
-    # A split by date may have no patient who is new after it.
-    needed = {RECALIBRATION} if is_recalibrated else parts - ({"test"} if digest else set())
-    if not needed <= found <= parts | needed or digest not in (None, _split_digest(table)):
+    needed = {RECALIBRATION} if is_recalibrated else parts
+    # Format 1 kept no digest.
+    if not (digest == _split_digest(table) if digest else needed <= found <= parts | needed):
         raise UserError(f"{path} is not as the run wrote it, as if half copied. Restore it, or delete it.")
     return table

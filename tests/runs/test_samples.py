@@ -1,12 +1,14 @@
 """Which discharges a run is scored on: by date, by diagnosis, and beside another run."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
 
 import medcas_jax
 from medcas_jax import UserError
+from medcas_jax.commands import eval_medcas, train_medcas
 from medcas_jax.runs import samples
 from medcas_jax.runs.window import Window
 
@@ -89,3 +91,26 @@ def test_recalibration_follows_the_window_and_remembers_it(old, cohort):
     assert own.rows.tolist() == rows_where(cohort, f"'{LIVE}' <= discharge_time < '2022-07-01'")
     after = samples.sample_of(local.run, cohort, window=Window.read("2022-07-01"))
     assert not after.is_fitted and after.rows.tolist() == rows_where(cohort, "discharge_time >= '2022-07-01'")
+
+
+def test_two_runs_are_paired_on_what_neither_learned_from(hospital, tmp_path, capsys):
+    data = tmp_path / "visits.csv"
+    hospital.to_csv(data, index=False)
+    old = medcas_jax.fit(data, model="lace", as_of=EVE).save(tmp_path / "old")
+    assert not train_medcas.main(
+        [f"--data={data}", f"--out={tmp_path}/new", "--model=hawkes", "--as_of=2021-12-31"]
+    )
+    flags = [f"--run={old}", f"--data={data}", f"--against={tmp_path}/new", f"--out={tmp_path}/both"]
+    assert not eval_medcas.main(flags)
+    assert "those of the other run. Paired differences" in capsys.readouterr().out
+    both, new = json.loads((tmp_path / "both/metrics.json").read_text()), medcas_jax.load(tmp_path / "new")
+    paired = new.evaluate(data, against=old).loc["brier_30d"]
+    assert paired["estimate"] == new.evaluate(data)["estimate"]["brier_30d"]
+    assert (paired["estimate"], paired["against"]) == pytest.approx(
+        (both["baselines"]["against"]["brier_30d"], both["test"]["brier_30d"])
+    )
+    assert both["difference_intervals"]["against"]["brier_30d"][0] == pytest.approx(
+        -paired["difference_high"]
+    )
+    with pytest.raises(UserError, match="differ in --horizon_days"):
+        new.evaluate(data, against=medcas_jax.fit(data, model="lace", horizon_days=90))

@@ -2,6 +2,7 @@
 
 from medcas_jax.evaluation.findings import RunFindings, method_label
 from medcas_jax.evaluation.groups import TOP_K
+from medcas_jax.evaluation.principal import PRINCIPAL_TOP_K
 from medcas_jax.report.page import Block, Cell, PageTable, Paragraph, Section
 
 
@@ -22,6 +23,14 @@ def next_visit_section(findings: RunFindings) -> Section:
             "Groups that are new to the patient",
             "Chronic conditions are easy to forecast. Here the groups that the patient has already had are "
             "left out of both the forecast and the next visit.",
+        ),
+        *_compared(
+            findings,
+            {f"principal_top{k}": f"Top {k}" for k in PRINCIPAL_TOP_K} | {"log_loss_principal": "Log loss"},
+            "What the next stay is for",
+            "Top k is how often the group of its first-listed diagnosis is among the k likeliest. Most "
+            "frequent gives everyone the base rates; Repeat the history expects the same as last time, as "
+            "often as that held in training.",
         ),
         *_compared(
             findings,

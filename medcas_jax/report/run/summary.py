@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from medcas_jax.evaluation import advice
 from medcas_jax.evaluation.bootstrap import NOT_AVAILABLE
-from medcas_jax.evaluation.findings import ROUGH_BELOW, RunFindings, method_label
+from medcas_jax.evaluation.findings import AGAINST, RunFindings, RunInfo, method_label
 from medcas_jax.evaluation.scores import at_time, capture_name
 from medcas_jax.privacy import FEWEST_PATIENTS, HIDDEN, format_count, format_size
 from medcas_jax.report.page import Block, Bullets, KeyFigure, KeyFigures, Paragraph, Section
@@ -15,23 +16,19 @@ _WHY_HIDDEN = f"It could give away a count under {FEWEST_PATIENTS}. metrics.json
 
 
 def summary_section(findings: RunFindings) -> Section:
-    info = findings.info
-    whom = ", none of which it learned from"
-    if info.since is None:
-        whom = (
-            " from data other than its training data" if info.external else " whom it never saw in training"
-        )
+    info, whom = findings.info, _whom(findings.info)
     rows, patients = (
         format_size(len(findings.rows), findings.unit),
         format_size(findings.num_patients, "patients"),
     )
     tested = f"{method_label(findings.model)} was tested on {rows}{info.chosen} of {patients}{whom}."
     blocks: list[Block] = [Paragraph(f"{tested} Brackets hold 95% intervals.")]
-    if caution := _caution(findings):
+    if caution := advice.caution(findings):
         blocks.append(Paragraph(caution, notice=True))
     blocks.append(KeyFigures(list(_key_figures(findings))))
     points = [
         *_ranking(findings),
+        *advice.contrasts(findings),
         *_calibration(findings),
         *_next_visit(findings),
         *_unseen_codes(findings),
@@ -41,16 +38,12 @@ def summary_section(findings: RunFindings) -> Section:
     return Section("Summary", blocks)
 
 
-def _caution(findings: RunFindings) -> str:
-    sizes = {"patients": findings.num_patients}
-    for time in findings.main_times:
-        readmitted = findings.statuses[time].readmitted
-        sizes[f"readmissions within {time:g} days"] = int(readmitted.sum())
-        sizes[f"discharges without a readmission by {time:g} days"] = int((~readmitted).sum())
-    scarce = next((what for what, size in sizes.items() if size < ROUGH_BELOW), None)
-    if scarce is None:
-        return ""
-    return f"The test has fewer than {ROUGH_BELOW} {scarce}. Its figures, and their intervals too, are rough."
+def _whom(info: RunInfo) -> str:
+    if info.folds:
+        return f", each forecast by the one of {info.folds} models that never saw that patient"
+    if info.since is not None:
+        return ". It learned from none of those discharges"
+    return " from data other than its training data" if info.external else " whom it never saw in training"
 
 
 def _key_figures(findings: RunFindings) -> Iterator[KeyFigure]:
@@ -82,7 +75,7 @@ def _against(findings: RunFindings, metric: str, spec: str, *, lower_is_better: 
     """Says how the model compares with the best reference, and claims no more than the interval allows."""
     sign = -1 if lower_is_better else 1
     others = {name: findings.scores[name][metric].estimate for name in findings.giving(metric)}
-    others.pop(findings.model, None)
+    others = {name: value for name, value in others.items() if name not in (findings.model, AGAINST)}
     if not others:
         return ""
     best = max(others, key=lambda name: sign * others[name])
@@ -142,6 +135,11 @@ def _next_visit(findings: RunFindings) -> list[str]:
         points.append(
             f"With what: the ten likeliest code groups hold {recall:.0%} of those that the next visit has."
             + _against(findings, "recall_at_10", ".0%")
+        )
+    if math.isfinite(hits := scores["principal_top3"].estimate):
+        points.append(
+            f"What for: the three likeliest groups hold the next principal diagnosis {hits:.0%} of the time."
+            + _against(findings, "principal_top3", ".0%")
         )
     if math.isfinite(error := scores["rmse_log_days"].estimate):
         factor = f"{math.exp(error):.1f}" if error < math.log(1000) else "over 1,000"

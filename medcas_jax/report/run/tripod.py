@@ -42,7 +42,9 @@ def _items(findings: RunFindings) -> list[tuple[str, str, str, str]]:
     use = "The saved model forecast every patient of this data, with no refitting."
     if not external:
         use = "Patients were split into training, validation and test sets. All scores are on the test set."
-    if findings.info.since is not None:
+    if findings.info.folds:
+        use = f"Each of {findings.info.folds} folds of patients was scored by a model of the others."
+    elif findings.info.since is not None:
         use = f"All scores are on the discharges{findings.info.chosen}, which the model did not learn from."
     balance = "Outcomes were neither resampled nor reweighted by class."
     return [

@@ -1,0 +1,51 @@
+"""Training a run on one division of the records, or on folds of its patients."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medcas_jax.methods.contract import Method
+from medcas_jax.records.schema import Cohort
+from medcas_jax.records.splits import Division, fold_split, fold_table
+from medcas_jax.runs import samples
+from medcas_jax.runs.checkup import with_own_auc
+from medcas_jax.runs.run import Fold, Run, fit_run
+
+_log = logging.getLogger(__name__)
+
+
+def fit_divided(
+    name: str, method: Method, division: Division, seed: int, scratch: Path | None, origin: Mapping[str, Any]
+) -> tuple[Run, samples.Sample]:
+    """A run, and the discharges that it is tested on."""
+    run = fit_run(name, method, division.known, division.split, seed, scratch, origin)
+    sample = samples.held_out(division)
+    return with_own_auc(run, sample), sample
+
+
+def fit_folded(
+    name: str,
+    method: Method,
+    cohort: Cohort,
+    folds: np.ndarray,
+    seed: int,
+    scratch: Path | None,
+    origin: Mapping[str, Any],
+) -> tuple[Run, samples.Sample]:
+    """A run that holds a whole training without each fold of patients, and every discharge to test it on."""
+    runs, count = [], folds.max() + 1
+    for fold in range(count):
+        _log.info("Fold %d of %d.", fold + 1, count)
+        split, place = fold_split(cohort, folds, fold, seed), scratch and scratch / f"fold-{fold + 1}"
+        runs.append(fit_run(name, method, cohort, split, seed, place, origin, warn=not runs))
+    run = dataclasses.replace(
+        runs[0],
+        split=fold_table(cohort, folds),
+        other_folds=tuple(Fold(one.params, one.references, one.vocabulary) for one in runs[1:]),
+    )
+    sample = samples.out_of_fold(cohort, folds[cohort.stays["patient"].to_numpy()])
+    return with_own_auc(run, sample), sample
