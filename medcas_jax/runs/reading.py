@@ -12,6 +12,7 @@ from medcas_jax.inputs.stays import SOURCE_COLUMNS, odd_cells
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules, flag_fields
 from medcas_jax.records.schema import Cohort
+from medcas_jax.runs.acquaintance import lost_histories
 from medcas_jax.runs.run import Run
 
 
@@ -63,7 +64,8 @@ def allowed_changes(run: Run, cohort: Cohort) -> list[str]:
 
 def input_notes(run: Run, cohort: Cohort) -> list[str]:
     """Sentences on all in the cohort that the model could not take as it is."""
-    return [*allowed_changes(run, cohort), *unseen_codes(run, cohort), *odd_cells(run.inputs, cohort)]
+    lost = filter(None, [lost_histories(run, cohort)])
+    return [*lost, *allowed_changes(run, cohort), *unseen_codes(run, cohort), *odd_cells(run.inputs, cohort)]
 
 
 def changeable(run: Run) -> list[str]:

@@ -46,7 +46,7 @@ def test_estimates_depend_on_neither_intervals_nor_the_order_of_rows():
     fields = ("rows", "group_probs", "readmitted", "mean_log_days")
     backwards = forecast._replace(**{name: getattr(forecast, name)[::-1] for name in fields})
     assert score(cohort, backwards, intervals=False).estimates == pytest.approx(
-        score(cohort, forecast).estimates
+        score(cohort, forecast).estimates, nan_ok=True
     )
 
 

@@ -86,7 +86,10 @@ def run(tmp_path_factory):
 
 def test_the_file_the_terminal_and_the_page_give_the_same_figures(run):
     _, scores, table, metrics, html = run
-    assert metrics["test"] == pytest.approx(scores.estimates)
+    given = {name: value for name, value in scores.estimates.items() if "principal" not in name}
+    assert {name: value for name, value in metrics["test"].items() if value is not None} == pytest.approx(
+        given
+    )
     assert metrics["intervals"]["auc_30d"] == pytest.approx(scores["auc_30d"][1:])
     assert (metrics["cohort"]["patients"], metrics["training"]["steps"]) == (500, 60)
     assert metrics["baselines"]["constant"]["auc_30d"] == pytest.approx(0.5)

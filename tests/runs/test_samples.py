@@ -81,6 +81,7 @@ def test_an_extract_without_the_histories_is_refused(old, hospital, start):
     recent = medcas_jax.load_cohort(hospital[hospital["discharge_time"] >= start])
     with pytest.raises(UserError, match="Export each patient's whole history"):
         old.evaluate(recent)
+    assert "whole history" in old.predict(recent, top=0).attrs["input_notes"][0]
     assert len(samples.sample_of(old.run, recent, same_ids=False).rows) == recent.stays["is_row"].sum()
 
 
