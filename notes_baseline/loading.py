@@ -36,7 +36,7 @@ def load_notes(
         dataset = labelled.read(data, rules, predicting, options)
     if dataset is None:
         cohort_rules = CohortRules(horizon_days=rules.horizon_days)
-        options |= {"rules": cohort_rules, "predicting": predicting, "skip_events": True}
+        options |= {"rules": cohort_rules, "predicting": predicting, "skipped": ("events", "notes")}
         if options.get("dataset") == "mimic" and (rules.services or rules.diagnoses):
             # MIMIC's notes run to gigabytes, so the stays are chosen before any is read.
             cohort = load_cohort(data, **options)

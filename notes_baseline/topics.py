@@ -10,7 +10,7 @@ from scipy import sparse, special
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from notes_baseline.text import Notes, count_words, prune, stop_list
+from medcas_jax.inputs.words import Notes, count_words, prune, stop_list
 
 # gensim's own limits for inferring one note.
 _MAX_STEPS = 50

@@ -15,12 +15,13 @@ from medcas_jax.errors import UserError
 from medcas_jax.inputs import cells as reading
 from medcas_jax.inputs.columns import COVARIATE, Category, Input, Number, is_latest, label
 from medcas_jax.inputs.events import known
+from medcas_jax.inputs.notes import NoteInput
 from medcas_jax.inputs.stays import SOURCE_COLUMNS, stay_table
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.events import VISIT
 from medcas_jax.records.schema import Cohort
 
-DEATHS, CODES, EVENTS = "deaths", "codes", "events"
+DEATHS, CODES, EVENTS, NOTES = "deaths", "codes", "events", "notes"
 
 _CHANCE = 1e-3
 _STRAYS = 0.05  # So many more odd values than in training are usual anywhere.
@@ -30,12 +31,13 @@ _COMMON = 0.1
 _VANISHED = 0.25  # Of its share in training.
 _RESCALED = 1.8  # Pounds are 2.2 times kilograms.
 _USUAL_EVENT = 0.5
+_NOTES_CHECKED = 500
 _NEWEST = 30  # Discharges.
 _FROM_DATES = ("length_of_stay", "visits_so_far")
 
 
 def find_changes(vocabulary: Vocabulary, inputs: Sequence[Input], cohort: Cohort) -> dict[str, str]:
-    """What has changed, by the name that allows it: of `inputs`, the deaths, the codes and the events."""
+    """What has changed, by the name that allows it: of `inputs`, the deaths, codes, events and notes."""
     live = np.flatnonzero(cohort.stays["is_live"])
     latest = live[is_latest(cohort.stays["patient"].to_numpy()[live])]
     table, found = stay_table(cohort), [(DEATHS, _deaths(vocabulary, cohort))]
@@ -49,6 +51,7 @@ def find_changes(vocabulary: Vocabulary, inputs: Sequence[Input], cohort: Cohort
             found.append((name, _words(one, table[one.name].iloc[latest])))
     found.append((CODES, _codes(vocabulary, cohort, live)))
     found.append((EVENTS, _events(vocabulary, cohort, latest)))
+    found.append((NOTES, _notes(vocabulary.notes, cohort, latest)))
     return {name: change for name, change in found if change}
 
 
@@ -159,6 +162,17 @@ def _events(vocabulary: Vocabulary, cohort: Cohort, latest: np.ndarray) -> str |
                 return change
         elif one.values and _has_vanished(~np.isnan(values[had]), _USUAL_EVENT):
             return f"the event {one.name} has no values"
+    return None
+
+
+def _notes(notes: NoteInput | None, cohort: Cohort, latest: np.ndarray) -> str | None:
+    if notes is None or not notes.words:
+        return None
+    if "text" not in cohort.stays:
+        return "it has no discharge notes (text)"
+    texts = cohort.stays["text"].iloc[latest[:: len(latest) // _NOTES_CHECKED + 1]]
+    if _has_vanished(np.diff(notes.marks(texts).indptr) > 0, notes.filled):
+        return "few of its patients have a note in words that the model knows"
     return None
 
 

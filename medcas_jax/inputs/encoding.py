@@ -7,6 +7,7 @@ from scipy import sparse
 
 from medcas_jax.inputs import columns
 from medcas_jax.inputs.events import event_features
+from medcas_jax.inputs.notes import note_features
 from medcas_jax.inputs.stays import stay_table
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.schema import Cohort, Outcome
@@ -19,7 +20,7 @@ class EncodedStays(NamedTuple):
         position: (N,) 0 at each patient's first stay.
         codes: Stays by embedded codes.
         groups: (N, B) the stay's groups, as bits packed by `np.packbits`.
-        features: (N, F) standardised inputs such as age, then events. The paper's protocol has none.
+        features: (N, F) standardised inputs such as age, events and notes. The paper's protocol has none.
         log_gap: (N,) log(1 + days) of the wait before the stay (the paper's Delta).
         log_days: (N,) log(1 + days) of the wait after it, cut at the horizon.
         cause: (N,) what ended that wait: 0 a readmission, 1 death, -1 nothing within the horizon.
@@ -56,7 +57,11 @@ def encode(cohort: Cohort, vocabulary: Vocabulary) -> EncodedStays:
         codes=_renumber(cohort.codes, vocabulary.code_ids(cohort), vocabulary.num_codes),
         groups=_pack_bits(cohort.groups, vocabulary.group_ids(cohort), len(vocabulary.group_names)),
         features=np.hstack(
-            [columns.features(inputs, stay_table(cohort)), event_features(vocabulary.events or [], cohort)]
+            [
+                columns.features(inputs, stay_table(cohort)),
+                event_features(vocabulary.events or [], cohort),
+                note_features(vocabulary.notes, cohort),
+            ]
         ),
         log_gap=np.log1p(stays["gap_days"].to_numpy(np.float32)),
         log_days=np.log1p(days).astype(np.float32),

@@ -19,6 +19,7 @@ LEVEL = "level"
 
 _MOST_DETAILED = 30  # Of the results, and of the others.
 _YEAR_DAYS, _YEAR_WEEKS = 365.0, 52
+_MOST_CORRELATION = 0.99
 _STAYS_AT_ONCE = 50_000
 # For a result and for any other event: the summaries of all, and the further ones of the commonest.
 _OF_RESULT = ((LEVEL, "change", "in_stay"), ("days",))
@@ -75,21 +76,22 @@ def learn_events(cohort: Cohort, stays: np.ndarray) -> list[EventInput]:
     order = order[having[order] >= FEWEST_PATIENTS]
     is_result = (valued >= FEWEST_PATIENTS) & (2 * valued >= having)
     results, others = order[is_result[order]][:MOST_RESULTS], order[~is_result[order]][:MOST_OTHERS]
-    inputs = []
-    for code, values in zip(results, known(cohort, names[results].tolist(), stays).last, strict=True):
-        has = ~np.isnan(values)
-        inputs.append(
-            (code, Number.learn(COVARIATE + names[code], pd.Series(values[has], dtype=float), patient[has]))
-        )
-    candidates = []
-    for kept, (usual, further) in ((inputs, _OF_RESULT), ([(code, None) for code in others], _OF_OTHER)):
-        for rank, (code, scale) in enumerate(kept):
+    scales = {
+        code: _scale(names[code], values, patient)
+        for code, values in zip(results, known(cohort, names[results].tolist(), stays).last, strict=True)
+    }
+    shares, candidates = (latest / len(np.unique(patient))).tolist(), []
+    for codes, (usual, further) in ((results, _OF_RESULT), (others, _OF_OTHER)):
+        for rank, code in enumerate(codes):
             summaries = [*usual, *further * (rank < _MOST_DETAILED)]
-            share = float(latest[code] / len(np.unique(patient)))
-            candidates.append(EventInput(names[code], cohort.events.labels[code], share, summaries, scale))
-    varies = iter(_varies(event_features(candidates, cohort, stays), patient))
+            label = cohort.events.labels[code]
+            candidates.append(EventInput(names[code], label, shares[code], summaries, scales.get(code)))
+    cells = iter(event_features(candidates, cohort, stays).T)
     pruned = [
-        dataclasses.replace(one, summaries=[s for s in one.summaries if next(varies)]) for one in candidates
+        dataclasses.replace(
+            one, summaries=_telling({name: next(cells).copy() for name in one.summaries}, patient)
+        )
+        for one in candidates
     ]
     return [one for one in pruned if one.summaries]
 
@@ -155,11 +157,22 @@ def _count_patients(cohort: Cohort, stays: np.ndarray) -> np.ndarray:
     return counts
 
 
-def _varies(features: np.ndarray, patient: np.ndarray) -> list[bool]:
-    """For each column, whether enough patients differ from its median for anything to be learned."""
-    starts = np.flatnonzero(np.diff(patient, prepend=-1))
-    differing = (cells != np.quantile(cells, 0.5, method="lower") for cells in map(np.copy, features.T))
-    return [bool(np.logical_or.reduceat(differs, starts).sum() >= FEWEST_PATIENTS) for differs in differing]
+def _scale(name: str, values: np.ndarray, patient: np.ndarray) -> Number | None:
+    """A result is scaled, and guarded against sentinels, as a user's own column is."""
+    has = ~np.isnan(values)
+    return Number.learn(COVARIATE + name, pd.Series(values[has], dtype=float), patient[has])
+
+
+def _telling(summaries: dict[str, np.ndarray], patient: np.ndarray) -> list[str]:
+    """The summaries in which enough patients differ from the median, less those that repeat another."""
+    starts, kept = np.flatnonzero(np.diff(patient, prepend=-1)), list[str]()
+    for name, cells in summaries.items():
+        differs = cells != np.quantile(cells, 0.5, method="lower")
+        if np.logical_or.reduceat(differs, starts).sum() >= FEWEST_PATIENTS and all(
+            abs(np.corrcoef(cells, summaries[other])[0, 1]) < _MOST_CORRELATION for other in kept
+        ):
+            kept.append(name)
+    return kept
 
 
 def _with_earlier(stays: np.ndarray, position: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import pandas as pd
 from medcas_jax.errors import UserError
 from medcas_jax.inputs import columns, shared_text
 from medcas_jax.inputs.events import LEVEL, EventInput, learn_events
+from medcas_jax.inputs.notes import NoteInput
 from medcas_jax.inputs.stays import stay_table
 from medcas_jax.privacy import FEWEST_PATIENTS
 from medcas_jax.records.schema import Cohort, Outcome
@@ -52,6 +53,7 @@ class Vocabulary:
         unnamed: The share of those whose codes are mostly unknown here, even by their group.
         events: The events that are inputs. `None` if training read none.
         event_tables: The tables that they came from.
+        notes: How a discharge note is read. `None` if training read none.
     """
 
     code_names: list[str]
@@ -65,6 +67,7 @@ class Vocabulary:
     unnamed: float
     events: list[EventInput] | None = None
     event_tables: Sequence[str] = ()
+    notes: NoteInput | None = None
 
     @classmethod
     def learn(cls, cohort: Cohort, stays: np.ndarray) -> Self:
@@ -83,6 +86,7 @@ class Vocabulary:
         sources = [name for name in ("death_time", "died") if name in cohort.recorded and has_deaths]
         patient = cohort.stays["patient"].to_numpy()[stays]
         is_live = cohort.stays["is_live"].to_numpy()[stays]
+        has_notes = "text" in cohort.stays and "notes" not in cohort.rules.unread("csv")
         vocabulary = cls(
             code_names=cohort.code_names[codes].tolist(),
             num_codes=max(1, int(np.sum(counts[codes] >= fewest))),
@@ -95,6 +99,7 @@ class Vocabulary:
             unnamed=0.0,
             events=None if cohort.events is None else learn_events(cohort, stays[is_live]),
             event_tables=[] if cohort.events is None else list(cohort.events.tables),
+            notes=NoteInput.learn(cohort, stays[is_live]) if has_notes else None,
         )
         unknown = vocabulary.unknown_shares(cohort, stays)
         coded = len(unknown) / len(np.unique(patient))
@@ -104,15 +109,16 @@ class Vocabulary:
     def restore(cls, saved: Mapping[str, Any]) -> Self:
         """The vocabulary that `dataclasses.asdict` gave this of."""
         inputs, events = [columns.restore(one) for one in saved["inputs"]], saved.get("events")
-        return cls(**{**saved, "inputs": inputs, "events": events and list(map(EventInput.restore, events))})
+        events = events and list(map(EventInput.restore, events))
+        notes = saved.get("notes") and NoteInput(**saved["notes"])
+        return cls(**{**saved, "inputs": inputs, "events": events, "notes": notes})
 
     def feature_blocks(self) -> np.ndarray:
         """(F,) the `Block` of each column of `EncodedStays.features`, under a protocol that reads inputs."""
         own = [Block.OWN] * columns.features(self.inputs, pd.DataFrame()).shape[1]
         summaries = [name for one in self.events or [] for name in one.summaries]
-        return np.array(
-            own + [Block.LEVELS if name == LEVEL else Block.EVENTS for name in summaries], np.int32
-        )
+        events = [Block.LEVELS if name == LEVEL else Block.EVENTS for name in summaries]
+        return np.array(own + events + [Block.NOTES] * (self.notes.width if self.notes else 0), np.int32)
 
     @cached_property
     def target_names(self) -> np.ndarray:

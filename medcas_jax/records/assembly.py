@@ -74,6 +74,10 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     if source.notes is not None:
         notes = contents.stay_notes(source.notes, made.members, clock.as_of, options.date_order, ledger)
         table = table.join(notes, on="stay", how="left", maintain_order="left")
+    if "notes" in rules.inputs and not options.predicting and not ("text" in table and table["text"].count()):
+        raise UserError(
+            f"{source.description} has no discharge notes. Add them, or take them out of --inputs."
+        )
     grouping = _group(names, made.codes, options, rules, ledger)
     code_groups = grouping.group_names[grouping.code_groups]
     coded = CodedStays(
@@ -202,11 +206,11 @@ def _emergencies(
 def _events(
     source: Source, made: _Stays, options: ReadOptions, rules: CohortRules, clock: Clock, ledger: Ledger
 ) -> Events | None:
-    if options.skip_events or not rules.reads("events"):
+    if "events" in (options.skipped or ()):
         return None
     if tables := [*source.events, *events.visits_as_events(made.others, source.visits)]:
         return events.summarise(tables, made.table, clock.as_of, options.date_order, ledger)
-    if rules.inputs and not options.predicting:
+    if "events" in rules.inputs and not options.predicting:
         raise UserError(f"{source.description} has no events. Give --events, or take them out of --inputs.")
     return None
 

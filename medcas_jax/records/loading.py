@@ -59,6 +59,8 @@ def load_cohort(
     changes |= {"protocol": options.pop("preset")} if "preset" in options else {}
     read = _checked_options(data, options)
     rules = _checked_rules(rules or CohortRules(), changes, read)
+    if read.skipped is None:
+        read = dataclasses.replace(read, skipped=rules.unread(read.dataset))
     end = read.followup_end
     clock = Clock(
         end if end in (None, LAST_VISIT) else dates.read_time(end, "--followup_end", read.date_order),  # type: ignore[arg-type]

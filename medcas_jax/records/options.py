@@ -6,7 +6,7 @@ A field with `help` is also a flag of the same name. Nothing heavy is imported, 
 import dataclasses
 import datetime
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from medcas_jax.records.protocols import PROTOCOLS, Protocol
 
 Date = str | datetime.date
 LAST_VISIT = "last_visit"
-INPUTS = ("codes", "events")
+INPUTS = ("codes", "events", "notes")
 
 
 def _option(help: str, default: Any = None, **about: Any) -> Any:
@@ -32,7 +32,7 @@ class ReadOptions:
         predicting: Whether the cohort is only to be forecast from. It then keeps patients with one visit
             under the paper's protocol, and need not have what the rules on outcomes ask for.
         in_hospital: Whether the stays that are not over at `as_of` are taken to end then.
-        skip_events: Whether to leave events unread, whatever the rules' `inputs` say.
+        skipped: Which of `INPUTS` to leave unread. By default the rules say.
         notes: Whether to read discharge notes into `stays["text"]`. Codes are then optional.
         note_patients: The only patients whose notes are needed. A reader may leave the others' unread.
         why: A patient's id. `Cohort.explanation` then says what each rule did to that patient.
@@ -99,10 +99,14 @@ class ReadOptions:
     custom_groups: Mapping[str, Sequence[str]] | None = None
     predicting: bool = False
     in_hospital: bool = False
-    skip_events: bool = False
+    skipped: Collection[str] | None = None
     notes: bool = False
     note_patients: frozenset[str] | None = None
     why: str | None = None
+
+    @property
+    def reads_notes(self) -> bool:
+        return self.notes or "notes" not in (self.skipped or ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +141,9 @@ class CohortRules:
         "With --cms_tables: 30 days, unplanned, and the exclusions of CMS's hospital-wide measure."
     )
     inputs: tuple[str, ...] = _option(
-        "What the model learns from: codes, or codes,events. Default: all that the records have.", ()
+        "What the model learns from: codes, and any of events and notes. Default: all that the records have, "
+        "but notes only in the plain format.",
+        (),
     )
     cms_lists: tuple[tuple[str, ...], ...] = ()
 
@@ -145,9 +151,10 @@ class CohortRules:
     def traits(self) -> Protocol:
         return PROTOCOLS[self.protocol]
 
-    def reads(self, kind: str) -> bool:
-        """Whether one of `INPUTS` beside the codes is learned from, where the records have it."""
-        return self.traits.reads_inputs and (kind in self.inputs or not self.inputs)
+    def unread(self, dataset: str | None) -> set[str]:
+        """Which of `INPUTS` are not learned from. A database's notes run to gigabytes, and must be named."""
+        usual = INPUTS if dataset == "csv" else ("codes", "events")
+        return set(INPUTS) - set((self.inputs or usual) if self.traits.reads_inputs else ["codes"])
 
     @property
     def longest_wait_days(self) -> float:

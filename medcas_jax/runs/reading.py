@@ -70,7 +70,14 @@ def input_notes(run: Run, cohort: Cohort) -> list[str]:
 
 def changeable(run: Run) -> list[str]:
     """The names that `allow_changes` takes."""
-    return [*run.rules.covariates, *SOURCE_COLUMNS, changes.DEATHS, changes.CODES, changes.EVENTS]
+    return [
+        *run.rules.covariates,
+        *SOURCE_COLUMNS,
+        changes.DEATHS,
+        changes.CODES,
+        changes.EVENTS,
+        changes.NOTES,
+    ]
 
 
 def _allowed(run: Run, given: str | Sequence[str]) -> list[str]:
@@ -95,7 +102,8 @@ def load_records(run: Run, data: Any, allowed: Sequence[str], options: dict[str,
     if data is None and not options.get("dataset") and (not run.origin["simulated"] or run.correction):
         raise UserError("Give --data the records to use. This model was not made for the simulated hospital.")
     saved: dict[str, Any] = {"rules": run.rules, "custom_groups": {**run.custom_groups, **run.private_groups}}
-    saved["skip_events"] = run.vocabulary.events is None
+    learned = {changes.EVENTS: run.vocabulary.events, changes.NOTES: run.vocabulary.notes}
+    saved["skipped"] = [name for name, one in learned.items() if one is None]
     if data is not None and options.get("dataset") in (None, "csv"):
         saved["code_system"] = _own_system(run)
     return _load_what_there_is(data, allowed, saved | options)

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from medcas_jax.inputs.words import WordCounts, count_words
 from medcas_jax.records.schema import FlowStep
 from notes_baseline.data.copies import Copies, digests_with_ids, find_copies
-from notes_baseline.text import WordCounts, count_words
 
 CODED_INPUTS = ("age", "sex", "race", "insurance", "charlson", "prior_admissions")
 TEXT_COLUMNS = ("patient_id", "visit_id", "text", "sex", "race", "insurance", "diagnosis")

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from medcas_jax.inputs.words import WordCounts, count_words
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.data.dataset import CODED_INPUTS, NotesDataset
 from notes_baseline.demographics import Demographics, PriorAdmissions
 from notes_baseline.settings import SearchSettings
-from notes_baseline.text import NoteTfidf, WordCounts, count_words
+from notes_baseline.text import NoteTfidf
 from notes_baseline.topics import NoteTopics
 
 

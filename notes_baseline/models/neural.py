@@ -13,9 +13,9 @@ import numpy as np
 import optax
 from jax import Array
 
+from medcas_jax.inputs.words import prune, tokenize
 from notes_baseline.data.dataset import NotesDataset
 from notes_baseline.settings import SearchSettings
-from notes_baseline.text import prune, tokenize
 
 logger = logging.getLogger(__name__)
 

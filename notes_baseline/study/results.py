@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from medcas_jax.errors import UserError
+from medcas_jax.inputs.words import NoWordsError
 from medcas_jax.report.page import Paragraph, Section
 from medcas_jax.storage import files
 from notes_baseline.data.dataset import NotesDataset
@@ -20,7 +21,6 @@ from notes_baseline.settings import WITHOUT_TEXT, Cell, SearchSettings
 from notes_baseline.splits import split_table
 from notes_baseline.study.comparison import Study, run_study
 from notes_baseline.study.scoring import Predictions, flat, score
-from notes_baseline.text import NoWordsError
 
 
 def identity(dataset: NotesDataset, settings: SearchSettings) -> dict[str, Any]:

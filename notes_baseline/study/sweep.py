@@ -6,11 +6,11 @@ import functools
 import numpy as np
 import pandas as pd
 
+from medcas_jax.inputs.words import WordCounts
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.models import features
 from notes_baseline.models.search import Search, auc, score_settings
 from notes_baseline.settings import SWEEP_SEEDS, SWEEP_TOPICS, SearchSettings
-from notes_baseline.text import WordCounts
 
 
 def sweep_topics(search: Search) -> pd.DataFrame:

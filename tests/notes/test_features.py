@@ -12,9 +12,10 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from medcas_jax.errors import UserError
-from notes_baseline import text
+from medcas_jax.inputs import words as text
+from medcas_jax.inputs.words import count_words, tokenize
 from notes_baseline.demographics import Demographics, PriorAdmissions, category
-from notes_baseline.text import NoteTfidf, count_words, tokenize
+from notes_baseline.text import NoteTfidf
 from notes_baseline.topics import NoteTopics
 from tests.notes.corpus import FILLER, labelled_notes
 

@@ -1,4 +1,4 @@
-"""What an analyst would tabulate for each discharge: groups and their counts, demographics and events."""
+"""What an analyst would tabulate for each discharge: groups and their counts, demographics, events, notes."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from medcas_jax.inputs import columns
 from medcas_jax.inputs.events import EventInput, event_features
+from medcas_jax.inputs.notes import NoteInput, note_features
 from medcas_jax.inputs.stays import stay_table
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.schema import Cohort
@@ -27,11 +28,13 @@ class Layout(NamedTuple):
         groups: The groups that are inputs.
         inputs: All other inputs, as `columns.restore` takes them.
         events: The events, as `EventInput.restore` takes them.
+        notes: The fields of a `NoteInput`, if notes are read.
     """
 
     groups: list[str]
     inputs: list[dict[str, Any]]
     events: Sequence[dict[str, Any]] = ()
+    notes: dict[str, Any] | None = None
 
 
 def learn_layout(cohort: Cohort, rows: np.ndarray, vocabulary: Vocabulary) -> Layout:
@@ -41,7 +44,11 @@ def learn_layout(cohort: Cohort, rows: np.ndarray, vocabulary: Vocabulary) -> La
     derived = _table(cohort, rows)[["gap", "age_squared"]]
     inputs = [*vocabulary.inputs, *columns.learn_inputs(derived, cohort.stays["patient"].to_numpy()[rows])]
     saved = ([dataclasses.asdict(one) for one in some] for some in (inputs, vocabulary.events or []))
-    return Layout(cohort.group_names[common].tolist(), *saved)
+    return Layout(
+        cohort.group_names[common].tolist(),
+        *saved,
+        notes=dataclasses.asdict(vocabulary.notes) if vocabulary.notes else None,
+    )
 
 
 def features(layout: Layout, cohort: Cohort, rows: np.ndarray) -> sparse.csr_array:
@@ -58,7 +65,12 @@ def features(layout: Layout, cohort: Cohort, rows: np.ndarray) -> sparse.csr_arr
     ever = [block.sign() for block in counts]
     blocks = [groups[rows], *ever, *counts, sparse.csr_array(np.column_stack([is_first, others]))]
     events = event_features([EventInput.restore(one) for one in layout.events], cohort, rows)
-    return sparse.hstack([*blocks, sparse.csr_array(events) * _NUMBER_SD], format="csr", dtype=np.float32)
+    notes = note_features(NoteInput(**layout.notes) if layout.notes else None, cohort, rows)
+    return sparse.hstack(
+        [*blocks, sparse.csr_array(events) * _NUMBER_SD, sparse.csr_array(notes)],
+        format="csr",
+        dtype=np.float32,
+    )
 
 
 def own_features(layout: Layout, num_features: int, group_names: np.ndarray) -> np.ndarray:

@@ -77,7 +77,7 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
     codes = link_by_time(codes, codes["code_time"], spans)
     codes = codes.assign(code_system=_code_part(codes["code"], 0), code=_code_part(codes["code"], 1))
     notes = None
-    if options.notes:
+    if options.reads_notes:
         notes = _events(shards, [_NOTE], {"text": "text_value"}).select(*KEYS, "text", text_time="time")
         notes = in_order_written(link_by_time(notes, notes["text_time"], spans), None)
     emergencies = of_patients(_EMERGENCY, "time", "time")

@@ -47,7 +47,7 @@ def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str])
     codes = [_codes(export, "diagnoses_icd", "cm", is_fourth)]
     if export.find("procedures_icd"):
         codes.append(_codes(export, "procedures_icd", "pcs", is_fourth))
-    notes, flow = _notes(data, is_fourth, options) if options.notes else (None, [])
+    notes, flow = _notes(data, is_fourth, options) if options.reads_notes else (None, [])
     has_emergencies = "time" in admissions
     return Source(
         "MIMIC-IV" if is_fourth else "MIMIC-III",

@@ -82,7 +82,7 @@ def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str])
         omop_codes.read(export, spans, options.date_order, ledger) if has_codes else [],
         _patients(export, options.date_order, covariates),
         periods=periods,
-        notes=_notes(export, spans, options.date_order) if options.notes else None,
+        notes=_notes(export, spans, options.date_order) if options.reads_notes else None,
         emergencies=emergencies if len(emergencies) else None,
         events=events.of_omop(export, options.date_order),
         knows_deaths_for_a_year=about is not None and about.matches("name", r"mimic.?iv\b").any(),

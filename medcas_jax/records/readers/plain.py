@@ -60,7 +60,7 @@ class _File(NamedTuple):
 
 def read(options: ReadOptions, covariates: Sequence[str]) -> Source:
     mapping, extra = parse_columns(options.columns), covariate_columns(covariates)
-    of_note = OF_NOTE if options.notes else ()
+    of_note = OF_NOTE if options.reads_notes else ()
     files = {
         "data": _open(options.data, mapping, (*KEYS, *OF_VISIT, *OF_CODE, *of_note), extra, has_codes=True)
     }
@@ -90,7 +90,7 @@ def read(options: ReadOptions, covariates: Sequence[str]) -> Source:
     if "codes" in files:
         codes += _code_tables(files["codes"].read(KEYS), files["codes"].codes)
     notes = None
-    if options.notes:  # Nothing but the order of rows ranks undated notes here, so they go by their text.
+    if "text" in raw:  # Nothing but the order of rows ranks undated notes here, so they go by their text.
         notes = raw.select(*KEYS, *OF_NOTE).filter(raw["text"].is_not_null()).distinct()
         written = dates.read_times(notes, ["text_time"], options.date_order)["text_time"]
         notes = notes.holding(notes.frame.sort(pl.lit(written), pl.col("text").cast(pl.String)))
@@ -186,7 +186,7 @@ def _check_columns(
         asked = {
             name: theirs[0]
             for name, theirs in mapping.names.items()
-            if theirs and (options.notes or name not in OF_NOTE) and name not in OF_EVENT
+            if theirs and (options.reads_notes or name not in OF_NOTE) and name not in OF_EVENT
         }
         lost = [column for name, column in (asked | extra).items() if name not in have]
         lost += [pattern for _, pattern in mapping.codes if not headers.fitting(header, pattern)]
