@@ -185,6 +185,8 @@ def dataset_of(
     rules = saved or (NoteRules(float(horizon_days)) if horizon_days else NoteRules())
     if horizon_days not in (None, rules.horizon_days):
         raise UserError(f"The model was trained for --horizon_days={rules.horizon_days:g}. Drop the flag.")
+    if saved and options.get("split_date"):
+        raise UserError("--split_date is for training. A saved model is scored on all new patients. Drop it.")
     if service or diagnoses:
         rules = dataclasses.replace(rules, services=service or (), diagnoses=diagnoses or ())
     reading = {name: value for name, value in options.items() if name not in _RULES}

@@ -25,7 +25,7 @@ def load_notes(
         data: What `load_cohort` reads, or a table of one row a note. By default a simulated psychiatric unit.
         rules: Which stays to study, and the horizon.
         predicting: Whether the notes are only to be scored. They then need no outcome or follow-up.
-        **options: For `load_cohort`, such as `dataset="mimic"`.
+        **options: For `load_cohort`, such as `dataset="mimic"`; and `split_date`, for `split_notes`.
 
     Raises:
         UserError: If the data cannot be read, or no note is left.
@@ -35,6 +35,7 @@ def load_notes(
     if data is not None and is_table and options.get("dataset") in (None, "csv"):
         dataset = labelled.read(data, rules, predicting, options)
     if dataset is None:
+        split_date = options.pop("split_date", None)
         cohort_rules = CohortRules(horizon_days=rules.horizon_days)
         options |= {"rules": cohort_rules, "predicting": predicting, "skipped": ("events", "notes")}
         if options.get("dataset") == "mimic" and (rules.services or rules.diagnoses):
@@ -43,7 +44,7 @@ def load_notes(
             on_service, has_diagnosis = stays.selected(cohort, rules, predicting)
             options["note_patients"] = frozenset(cohort.stays["patient_id"][on_service & has_diagnosis])
         cohort = load_cohort(data, notes=True, **options)
-        dataset = stays.notes_of(cohort, rules, predicting)
+        dataset = stays.notes_of(cohort, rules, predicting, split_date)
     if dataset.notes.empty:
         dropped = [step for step in dataset.flow if step.effect == "dropped" and step.unit == "visits"]
         why = f" The last stays were left out as: {dropped[-1].reason.lower()}." if dropped else ""

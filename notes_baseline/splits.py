@@ -1,4 +1,4 @@
-"""The 70/30 split and the cross-validation folds, both by patient.
+"""The split, 70/30 or by date, and the cross-validation folds, both by patient.
 
 Patients who have a copy of one note count as one: see `copies.Copies.groups`.
 """
@@ -28,7 +28,7 @@ class NoteSplit(NamedTuple):
 
 
 def split_notes(dataset: NotesDataset, seed: int = 0) -> NoteSplit:
-    """Holds out the patients of 30% of the notes.
+    """Holds out the patients of 30% of the notes, or the later notes if they were loaded with a `split_date`.
 
     Of many random splits it keeps the one whose two sides are most alike in outcome, sex, age, Charlson index
     and prior admissions. It reads the text only to keep the copies of a note together.
@@ -38,14 +38,19 @@ def split_notes(dataset: NotesDataset, seed: int = 0) -> NoteSplit:
     """
     labels, groups = dataset.labels, dataset.copies.groups
     _require_both_outcomes(groups, labels, _MIN_PATIENTS, "patients", "Bring more notes of both kinds.")
-    traits = _standard_traits(dataset)
+    is_test = _drawn(dataset, seed) if dataset.is_later is None else dataset.is_later
+    _require_both_outcomes(groups[is_test], labels[is_test], 1, "test patients", "Bring more notes.")
+    return NoteSplit(np.flatnonzero(~is_test), np.flatnonzero(is_test))
+
+
+def _drawn(dataset: NotesDataset, seed: int) -> np.ndarray:
+    traits, groups = _standard_traits(dataset), dataset.copies.groups
     # A few copies join the test side and move nobody else, so cases that people have rated stay test notes.
     is_drawn = _balanced_draw(traits, pd.factorize(dataset.notes["patient_id"], sort=True)[0], seed)
     is_test = np.isin(groups, groups[is_drawn])
     if is_test.mean() - is_drawn.mean() > _MOST_MOVED_SHARE:
-        is_test = _balanced_draw(traits, groups, seed)
-    _require_both_outcomes(groups[is_test], labels[is_test], 1, "test patients", "Bring more notes.")
-    return NoteSplit(np.flatnonzero(~is_test), np.flatnonzero(is_test))
+        return _balanced_draw(traits, groups, seed)
+    return is_test
 
 
 def _standard_traits(dataset: NotesDataset) -> pd.DataFrame:

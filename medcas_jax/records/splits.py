@@ -59,7 +59,7 @@ def divide(cohort: Cohort, seed: int = 0, split_date: Date | None = None) -> Div
     """
     if split_date is None:
         return Division.by_patient(cohort, split_patients(cohort, seed))
-    cut, stays = _cut_time(cohort, split_date), cohort.stays
+    cut, stays = cut_time(cohort, split_date), cohort.stays
     known, is_tested = _hide_from(cohort, cut), end_times(cohort) >= cut
     before, after = (stays["patient"][stays["is_row"] & side].nunique() for side in (~is_tested, is_tested))
     if before < _FEWEST_TO_SPLIT or not after:
@@ -180,7 +180,7 @@ def _interleaved(patients: np.ndarray, is_back: np.ndarray) -> np.ndarray:
     return patients[np.argsort(quantile, kind="stable")]
 
 
-def _cut_time(cohort: Cohort, split_date: Date) -> np.datetime64:
+def cut_time(cohort: Cohort, split_date: Date) -> np.datetime64:
     if cohort.shifted_dates:
         raise UserError(
             f"{cohort.source} shifts each patient's dates, so they cannot split it. Drop --split_date."

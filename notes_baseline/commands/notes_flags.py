@@ -24,6 +24,8 @@ def define_notes_flags(values: flags.FlagValues, *, seed: bool = True) -> None:
     )
     if seed:
         flags.DEFINE_integer("seed", 0, "Of the split and of every fit.", 0, 2**31 - 10, flag_values=values)
+        text = "Test on new patients' notes from this date on, and train on the outcomes known before it."
+        flags.DEFINE_string("split_date", None, text, flag_values=values)
 
 
 def define_search_flags(values: flags.FlagValues) -> None:
@@ -55,5 +57,9 @@ def define_search_flags(values: flags.FlagValues) -> None:
 
 def notes_options(values: flags.FlagValues) -> dict[str, Any]:
     """The flags of `define_notes_flags` that were given, as keywords of the API."""
-    names = [name for name in ("service", "index_diagnoses", "horizon_days", "seed") if name in values]
+    names = [
+        name
+        for name in ("service", "index_diagnoses", "horizon_days", "seed", "split_date")
+        if name in values
+    ]
     return data_flags.data_options(values) | cli.given(values, *names)

@@ -50,6 +50,7 @@ class NotesDataset:
         assumptions: Sentences that a report must state.
         source: A short description for reports.
         simulated: Whether the patients are invented.
+        is_later: With a split by date, whether each note is of a discharge from then on.
     """
 
     notes: pd.DataFrame
@@ -58,6 +59,7 @@ class NotesDataset:
     assumptions: tuple[str, ...] = ()
     source: str = "a table of notes"
     simulated: bool = False
+    is_later: np.ndarray | None = None
 
     @property
     def labels(self) -> np.ndarray:
@@ -80,6 +82,7 @@ class NotesDataset:
     def fingerprint(self) -> str:
         """A digest of the content."""
         others = self.notes.drop(columns="text").to_csv(index=False).encode()
+        others += b"" if self.is_later is None else self.is_later.tobytes()
         return hashlib.sha256(digests_with_ids(self.notes, self.notes["text"]).tobytes() + others).hexdigest()
 
 

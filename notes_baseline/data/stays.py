@@ -9,8 +9,11 @@ from medcas_jax.codes.maps import level_two_label
 from medcas_jax.errors import UserError
 from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.records.flow import Ledger
+from medcas_jax.records.options import Date
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.selection import stays_with
+from medcas_jax.records.splits import cut_time
+from notes_baseline.data.copies import find_copies
 from notes_baseline.data.dataset import NoteRules, NotesDataset, standard_notes
 
 _PSYCHIATRIC_SERVICE = r"psych|mental health|behaviou?ral"
@@ -23,7 +26,9 @@ _MENTAL_ILLNESS = (
 _YEAR_SECONDS = 365 * 86_400
 
 
-def notes_of(cohort: Cohort, rules: NoteRules, predicting: bool) -> NotesDataset:
+def notes_of(
+    cohort: Cohort, rules: NoteRules, predicting: bool, split_date: Date | None = None
+) -> NotesDataset:
     """Selects and labels the notes. Every stay, selected or not, counts as a readmission."""
     stays, ledger = cohort.stays, Ledger(list(cohort.flow))
     on_service, has_diagnosis = selected(cohort, rules, predicting)
@@ -41,6 +46,9 @@ def notes_of(cohort: Cohort, rules: NoteRules, predicting: bool) -> NotesDataset
     for reason, mask in reasons.items():
         ledger.count("dropped", reason, np.sum(kept & mask), "visits")
         kept &= ~mask
+    is_later = None
+    if split_date is not None:
+        kept, is_later = _by_date(cohort, kept, cut_time(cohort, split_date), rules.horizon_days, ledger)
     ledger.count("kept", "Notes", kept.sum(), "visits", stays["patient"][kept].nunique())
 
     is_psychiatric = _is_psychiatric(cohort)
@@ -58,10 +66,43 @@ def notes_of(cohort: Cohort, rules: NoteRules, predicting: bool) -> NotesDataset
         f"The outcome is a readmission for any cause within {rules.horizon_days:g} days of discharge. "
         "A patient who dies first is not readmitted."
     )
-    assumptions = (outcome, *(sentence for sentence in cohort.assumptions if "LACE" not in sentence))
-    return NotesDataset(
-        standard_notes(notes), rules, tuple(ledger.steps), assumptions, cohort.source, cohort.simulated
+    assumptions = (
+        outcome,
+        *ledger.assumptions,
+        *(sentence for sentence in cohort.assumptions if "LACE" not in sentence),
     )
+    return NotesDataset(
+        standard_notes(notes),
+        rules,
+        tuple(ledger.steps),
+        assumptions,
+        cohort.source,
+        cohort.simulated,
+        is_later,
+    )
+
+
+def _by_date(
+    cohort: Cohort, kept: np.ndarray, cut: np.datetime64, horizon_days: float, ledger: Ledger
+) -> tuple[np.ndarray, np.ndarray]:
+    """The stays that are left on either side of `cut`, and which of those are on the later one."""
+    days_before = ((cut - cohort.stays["discharge_time"]) / pd.Timedelta(days=1)).to_numpy()
+    is_later = days_before <= 0
+    is_undecided = kept & ~is_later & (days_before < horizon_days)
+    ledger.count(
+        "dropped", "Not followed for the whole horizon by --split_date", is_undecided.sum(), "visits"
+    )
+    rows = np.flatnonzero(kept & ~is_undecided)
+    if not 0 < is_later[rows].sum() < len(rows):
+        raise UserError("No notes with an outcome are on one side of --split_date. Choose another date.")
+    groups = find_copies(standard_notes(cohort.stays.iloc[rows])).groups
+    is_seen = is_later[rows] & np.isin(groups, groups[~is_later[rows]])
+    ledger.count("dropped", "A training patient's, or a copy, after --split_date", is_seen.sum(), "visits")
+    ledger.assumptions.append(
+        f"Training notes are those whose outcome was known by {str(cut)[:10]}. Test notes are those of other "
+        "patients from then on."
+    )
+    return np.isin(np.arange(len(kept)), rows[~is_seen]), is_later[rows[~is_seen]]
 
 
 def selected(cohort: Cohort, rules: NoteRules, predicting: bool) -> tuple[np.ndarray, np.ndarray]:

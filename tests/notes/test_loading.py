@@ -8,6 +8,7 @@ from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
 from medcas_jax.tables import limits
 from notes_baseline.data.dataset import NoteRules
 from notes_baseline.loading import load_notes
+from notes_baseline.splits import split_notes
 from tests.notes.corpus import labelled_notes
 
 STAYS = """patient_id,visit_id,admit_time,discharge_time,code,service,death_time,text
@@ -248,3 +249,17 @@ def test_only_the_selected_patients_notes_are_taken_from_mimic_iv(tmp_path, monk
 def test_too_large_a_simulated_unit_is_refused():
     with pytest.raises(UserError, match="from 1 to 200,000"):
         simulate_psychiatric_unit(10**9)
+
+
+def test_a_split_by_date_trains_only_on_outcomes_known_by_then():
+    records, cut = simulate_psychiatric_unit(), pd.Timestamp("2014-01-01")
+    dataset = load_notes(records, split_date="2014-01-01")
+    notes = dataset.notes.merge(records[["patient_id", "visit_id", "discharge_time"]].drop_duplicates())
+    train, test = (notes.iloc[rows] for rows in split_notes(dataset))
+    assert train["discharge_time"].max() <= cut - pd.Timedelta(days=180)
+    assert test["discharge_time"].min() >= cut
+    assert not set(train["patient_id"]) & set(test["patient_id"])
+    with pytest.raises(UserError, match="one side of --split_date"):
+        load(split_date="2001-01-01")
+    with pytest.raises(UserError, match="--split_date does not apply"):
+        load_notes(labelled_notes(), split_date="2014-01-01")
