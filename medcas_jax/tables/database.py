@@ -114,12 +114,10 @@ class Database:
             return f"{name} needs the right password. Set PGPASSWORD, or put it in ~/.pgpass or in --data."
         said = re.sub(r"^.*(ERROR|FATAL): +|^[A-Z_]+: (\[\w+\] )?", "", said.strip().partition("\n")[0])
         if is_reading_rows:
-            said = re.sub(r"""["'].*""", "...", said)
+            said = re.split("[\"']", said)[0]
         for secret in filter(None, self._url.secrets.values()):
             said = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", said)
-        return (
-            f"{name} cannot be read: {said.rstrip('.')}. Check --data, and that this user can select from it."
-        )
+        return f"{name} cannot be read: {said.rstrip('.: ')}. Check --data, and your rights to it."
 
 
 def _enlarged(batches: Iterator[pa.RecordBatch]) -> Batches:

@@ -8,7 +8,9 @@ from contextlib import closing
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 import pytest
+from pyarrow import csv
 
 import notes_baseline
 from medcas_jax.commands import build_cohort, eval_medcas, predict_medcas, train_medcas
@@ -27,8 +29,12 @@ SECRET = PASSWORD[:10]  # These letters are the same when percent-encoded.
 def typed(path):
     """A file as a database would hold it: numbers and times are typed, and codes are text."""
     names = pl.read_csv(path, n_rows=0).columns
-    text = {name: pl.String for name in names if name.lower().endswith(("_code", "source_value"))}
-    return pl.read_csv(path, try_parse_dates=True, schema_overrides=text, infer_schema_length=None)
+    text = {name: pa.string() for name in names if name.lower().endswith(("_code", "source_value"))}
+    converting = csv.ConvertOptions(column_types=text, strings_can_be_null=True)
+    table = csv.read_csv(
+        path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=converting
+    )
+    return pl.from_arrow(table).cast({pl.Null: pl.String})
 
 
 def cells(url, name, *columns):
