@@ -124,7 +124,9 @@ def test_diagnoses_their_ranks_and_procedures(load):
     )
     diagnoses = [f"icd10cm:{code}" for code in ("I509", "J189", "N179", "R0602")]
     assert codes_of(cohort, 0) == ["fhir_procedure:snomed-80146002", *diagnoses, "icd9pcs:3893"]
-    assert cohort.code_names[cohort.stays["primary_code"]].tolist() == ["icd10cm:J189", "snomed:233604007"]
+    assert cohort.code_names[cohort.stays["primary_code"][0]] == "icd10cm:J189"
+    assert codes_of(cohort, 1) == []
+    assert codes_of(load(patient(), FIRST | {"reasonCode": [concept("R05")]}), 0) == ["icd10cm:R05"]
 
 
 @pytest.mark.parametrize(

@@ -41,11 +41,20 @@ class _Use(NamedTuple):
 
 
 def read(bulk: Bulk, encounters: Encounters) -> list[Table]:
-    """The diagnoses, and the procedures. A visit's reasons count only if it has no other diagnosis."""
+    """The diagnoses, and the procedures. Reasons count only where few visits have any other diagnosis.
+
+    That is settled for the whole export, so that a stay which awaits its codes does not pass for coded.
+    """
     diagnoses, procedures = (
         bulk.table(_rows(bulk, encounters, kind), _COLUMNS) for kind in (Condition, Procedure)
     )
-    diagnoses = diagnoses.filter(~pl.col("is_reason") | pl.col("is_reason").all().over("visit_id"))
+    stated = diagnoses.filter(~pl.col("is_reason"))
+    if 2 * stated["visit_id"].n_unique() >= diagnoses["visit_id"].n_unique():
+        diagnoses = stated
+    else:
+        bulk.ledger.assumptions.append(
+            "Few encounters have a Condition, so their reasons count as diagnoses."
+        )
     names = ("visit_id", "code_system", "code")
     if diagnoses["recordedDate"].count():
         diagnoses = diagnoses.assign(code_time=encounters.clock.read(diagnoses, "recordedDate"))

@@ -56,8 +56,9 @@ def read(bulk: Bulk, people: Directory, encounters: Encounters) -> Table:
     notes = notes.assign(text_time=encounters.clock.read(notes, "date"))
     spans = encounters.visits.frame.filter(pl.col("visit_id").cast(pl.String).is_in(list(admitted)))
     notes = link_by_time(notes, notes["text_time"], spans.select(*KEYS, "admit_time", "discharge_time"))
-    is_old = pl.col("is_superseded") & ~pl.col("is_superseded").all().over(KEYS)
-    bulk.ledger.count("dropped", "Note that is superseded", notes.frame.select(is_old.sum()).item(), "notes")
+    # Some exports call every note superseded but the patient's latest.
+    is_old = notes["is_superseded"] & (2 * notes["is_superseded"].sum() <= len(notes))
+    bulk.ledger.count("dropped", "Note that is superseded", int(is_old.sum()), "notes")
     notes = notes.filter(~is_old).select(*KEYS, "text", "text_time")
     return notes.holding(notes.frame.sort("text_time", "text"))
 
