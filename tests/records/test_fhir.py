@@ -203,7 +203,7 @@ def test_results_and_drugs_are_events_from_when_they_were_known(write):
         resource("MedicationRequest", medicationCodeableConcept=drug, authoredOn=day, doNotPerform=True),
         resource("MedicationStatement", medicationCodeableConcept={"text": "Senna"}, dateAsserted=day),
     )
-    tables = reader.read(folder, ReadOptions(), ()).events
+    tables = reader.read(folder, ReadOptions(skipped=("notes",)), ()).events
     found = pl.concat(batch.frame for table in tables for batch in table.batches)
     start = datetime.datetime(2020, 1, 2)
     assert found.select("code", "time", "value", "unit").rows() == [
