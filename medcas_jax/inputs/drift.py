@@ -44,11 +44,12 @@ class Drift(NamedTuple):
 
 
 def group_shares(vocabulary: Vocabulary, cohort: Cohort, rows: np.ndarray) -> dict[str, float]:
-    """The share of these stays with each group that the model names. A count under 11 is taken as 11."""
+    """The share of these stays with each group that the model names; 0 or 1 in place of a small count."""
     counts = pd.Series(cohort.groups[rows].sum(axis=0), cohort.group_names)
     names = [name for name in vocabulary.group_names if name != POOLED_GROUP]
-    counts = counts.reindex(names, fill_value=0).clip(FEWEST_PATIENTS, len(rows) - FEWEST_PATIENTS)
-    return (counts / len(rows)).clip(0, 1).round(4).to_dict()
+    counts = counts.reindex(names, fill_value=0)
+    shares = (counts / len(rows)).round(4).mask(len(rows) - counts < FEWEST_PATIENTS, 1.0)
+    return shares.mask(counts < FEWEST_PATIENTS, 0.0).to_dict()
 
 
 def find_drift(
@@ -70,7 +71,7 @@ def find_drift(
         trained_patients: How many patients training's own figures rest on.
     """
     table, patient = stay_table(cohort).iloc[rows], cohort.stays["patient"].to_numpy()[rows]
-    found = list(_groups(vocabulary, usual_groups, cohort, rows))
+    found = list(_groups(vocabulary, usual_groups, cohort, rows, (FEWEST_PATIENTS - 1) / trained_patients))
     for one in (one for one in inputs if one.name in table):
         cells = table[one.name]
         found += _numbers(one, cells, patient) if isinstance(one, Number) else _words(one, cells, patient)
@@ -107,14 +108,17 @@ def _words(one: Category, cells: pd.Series, patient: np.ndarray) -> Iterator[Dri
 
 
 def _groups(
-    vocabulary: Vocabulary, usual: Mapping[str, float], cohort: Cohort, rows: np.ndarray
+    vocabulary: Vocabulary, usual: Mapping[str, float], cohort: Cohort, rows: np.ndarray, rare: float
 ) -> Iterator[Drift]:
+    """A usual share of 0 or 1 may be off by `rare`, and is taken as near to the new one as that allows."""
     labels = dict(zip(vocabulary.group_names, vocabulary.group_labels, strict=True))
     stay, group = cohort.groups[rows].nonzero()
     patient = pd.Series(cohort.stays["patient"].to_numpy()[rows])
     seen = patient.iloc[stay].groupby(cohort.group_names[group]).agg(["size", "nunique"])
     for name, (stays, patients) in seen.reindex(list(usual), fill_value=0).iterrows():
         before, now = usual[str(name)], stays / len(rows)
+        if before in (0, 1):
+            before = float(np.clip(now, before - rare, before + rare))
         fewest = int(min(patients, len(rows) - stays))
         yield Drift(f"{labels[str(name)]} ({name})", before, now, _cohens_h(before, now), True, fewest)
 

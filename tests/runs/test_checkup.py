@@ -33,6 +33,14 @@ def test_a_like_hospital_shows_no_drift(model):
     assert "verdict" not in model.evaluate(hospital(1), index_diagnoses="dx:108").attrs
 
 
+def test_groups_that_were_rare_in_a_small_training_set_have_not_drifted():
+    visits = hospital(0)
+    small = medcas_jax.fit(visits[visits["patient_id"] < "0-P000050"], model="lace", horizon_days=30)
+    shares = np.array(list(small.run.profile.group_shares.values()))
+    assert np.mean(shares == 0) > 0.5
+    assert not small.evaluate(hospital(1)).attrs["monitoring"]["drift"]
+
+
 def test_a_run_that_was_split_by_date_keeps_the_auc_of_its_later_discharges():
     dated = medcas_jax.fit(hospital(0), model="lace", split_date="2022-01-01", horizon_days=30)
     scores = dated.evaluate()

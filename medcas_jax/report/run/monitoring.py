@@ -57,9 +57,10 @@ def drift_section(monitoring: Monitoring) -> Section:
         f"patients. If a fault is found, look here for the cause, such as new ways of coding.{kept}"
     )
     note = "A number's value is a typical one. A share is of discharges for codes, and else of patients."
+    rows = [_drift_row(drift, monitoring.profile.patients) for drift in monitoring.drift[:_MOST_DRIFTS]]
+    note += f" {HIDDEN_NOTE}" * any(HIDDEN in row for row in rows)
     if (more := len(monitoring.drift) - _MOST_DRIFTS) > 0:
         note += f" {more:,} more are in metrics.json."
-    rows = [_drift_row(drift, monitoring.profile.patients) for drift in monitoring.drift[:_MOST_DRIFTS]]
     table = PageTable(["Input", "In training", "Now", "Change, in deviations"], rows, note=note)
     return Section(title, [Paragraph(text), table])
 
