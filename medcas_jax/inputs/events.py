@@ -152,7 +152,7 @@ def _count_patients(cohort: Cohort, stays: np.ndarray) -> np.ndarray:
     counts, is_latest = np.zeros((3, size), np.int64), columns.is_latest(patient)
     for owner, rows, code in _entries(cohort, stays):
         has_value = cohort.events.rows["last"].gather(rows).is_not_null().to_numpy()
-        for count, which in zip(counts, (slice(None), has_value, is_latest[owner]), strict=True):
+        for count, which in zip(counts, (np.ones_like(has_value), has_value, is_latest[owner]), strict=True):
             count += count_patients(code[which], patient[owner[which]], size)
     return counts
 

@@ -69,7 +69,9 @@ class NoteInput:
     def features(self, texts: pd.Series) -> np.ndarray:
         place, distinct = pd.factorize(texts, use_na_sentinel=False)
         has = self.marks(pd.Series(distinct))
-        return ((self._uncentred(has) - np.float32(self.means)) * (np.diff(has.indptr) > 0)[:, None])[place]
+        return (
+            (self._uncentred(has) - np.array(self.means, np.float32)) * (np.diff(has.indptr) > 0)[:, None]
+        )[place]
 
     def _uncentred(self, has: sparse.csr_array) -> np.ndarray:
         named, others = has[:, :MOST_NAMED], has[:, MOST_NAMED:]

@@ -43,11 +43,11 @@ def learn_layout(cohort: Cohort, rows: np.ndarray, vocabulary: Vocabulary) -> La
     common = np.argsort(-counts, kind="stable")[: min(_MAX_INPUT_GROUPS, np.count_nonzero(counts))]
     derived = _table(cohort, rows)[["gap", "age_squared"]]
     inputs = [*vocabulary.inputs, *columns.learn_inputs(derived, cohort.stays["patient"].to_numpy()[rows])]
-    saved = ([dataclasses.asdict(one) for one in some] for some in (inputs, vocabulary.events or []))
     return Layout(
         cohort.group_names[common].tolist(),
-        *saved,
-        notes=dataclasses.asdict(vocabulary.notes) if vocabulary.notes else None,
+        [dataclasses.asdict(one) for one in inputs],
+        [dataclasses.asdict(one) for one in vocabulary.events or []],
+        dataclasses.asdict(vocabulary.notes) if vocabulary.notes else None,
     )
 
 
