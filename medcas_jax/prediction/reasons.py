@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from medcas_jax.prediction import histories, removal
+from medcas_jax.prediction.causes import Causes
 from medcas_jax.prediction.choice import Choice
 from medcas_jax.prediction.texts import texts, words
 from medcas_jax.records.schema import Cohort
@@ -50,7 +51,7 @@ def reason_columns(
         of_codes[f"reason_code_{at + 1}"] = texts(names, codes[:, at])
         of_codes[f"reason_label_{at + 1}"] = texts(labels, codes[:, at])
         of_codes[f"reason_effect_{at + 1}"] = code_changes[:, at]
-        said = words(removal.in_words(run, cohort, rows, causes[:, at]))
+        said = words(Causes(run, cohort).in_words(rows, causes[:, at]))
         in_words |= {f"reason_{at + 1}": texts(said, np.arange(size)), f"effect_{at + 1}": changes[:, at]}
     notes = []
     if len(chosen) < len(ranking):

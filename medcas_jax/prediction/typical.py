@@ -55,8 +55,10 @@ class Typical(NamedTuple):
 
     def words(self, cohort: Cohort, rows: np.ndarray) -> list[str]:
         """Such as `sodium: 128 (typical: 138)`, for each of these stays."""
-        cells = self.cells(cohort).iloc[rows]
-        return [f"{self.title}: {_written(cell)} (typical: {_written(self.value)})" for cell in cells]
+        cells, typical = self.cells(cohort).iloc[rows], self.value
+        if self.covariate is None and not isinstance(typical, str):  # Years, days and points.
+            cells, typical = cells // 1 if self.column == "age" else cells.round(), round(typical)
+        return [compared(self.title, written(cell), typical) for cell in cells]
 
 
 def typical_inputs(run: Run, cohort: Cohort) -> list[Typical]:
@@ -66,7 +68,7 @@ def typical_inputs(run: Run, cohort: Cohort) -> list[Typical]:
         return [] if centre is None else [Typical("LACE score", "lace", float(centre[0]))]
     found = []
     for one in (one for one in run.inputs if isinstance(one, Number) or one.levels):
-        value, name = _typical_value(one), label(one.name)
+        value, name = typical_value(one), label(one.name)
         if one.name in _OWN_COLUMNS:
             column, title = _OWN_COLUMNS[one.name]
             found.append(Typical(title, column, np.expm1(value) if column == "length_days" else value))
@@ -83,15 +85,20 @@ def typical_risks(
     return np.asarray(constant.look_ahead(cohort, rows, times_days, elapsed_days).forecast.readmitted)
 
 
-def _typical_value(one: Input) -> float | str:
+def typical_value(one: Input) -> float | str:
     if isinstance(one, Category):
         return one.levels[int(np.argmax(one.shares[: len(one.levels)]))]
     return float(np.interp(0, one.scale.scores, one.scale.knots))
 
 
-def _written(cell: object) -> str:
+def compared(title: str, value: str, typical: float | str) -> str:
+    return f"{title}: {value} (typical: {written(typical)})"
+
+
+def written(cell: object) -> str:
+    """A value with about as many digits as a reader needs."""
     if pd.isna(cell):
         return "not recorded"
     if not isinstance(cell, float):
         return str(cell).upper() if cell in ("f", "m") else str(cell)
-    return f"{cell:,.0f}" if abs(cell) >= 20 else f"{round(cell, 1):g}" if abs(cell) >= 1 else f"{cell:.2g}"
+    return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:.3g}"

@@ -8,6 +8,7 @@ import medcas_jax
 from medcas_jax import UserError
 from medcas_jax.codes.background import is_background
 from medcas_jax.commands import predict_medcas
+from medcas_jax.prediction.typical import typical_value
 from medcas_jax.runs import saving
 from medcas_jax.runs.run import Run
 from tests.browser import browser  # noqa: F401
@@ -20,7 +21,10 @@ KEYS = ["patient_id", "visit_id"]
 
 @pytest.fixture(scope="module")
 def records(visits):
-    """With a sodium that is low in those who come back often."""
+    """With few codes, and a sodium that is low in those who come back often."""
+    common = ["4280", *visits["code"].value_counts().index[:14]]
+    codes = visits["code"].where(visits["code"].isin(common)).mask(visits.index % 300 == 0, "1749")
+    visits = visits.assign(code=codes)
     stays = visits.groupby("patient_id")["visit_id"].transform("nunique")
     noise = visits.groupby(KEYS).ngroup() * 7 % 9
     return visits.assign(sodium=(140 - stays.clip(upper=8) + noise).astype(str) + " mmol/L")
@@ -104,6 +108,34 @@ def test_a_covariate_and_the_earlier_stays_are_reasons_that_editing_the_file_bea
         else:
             edited = own[own["admit_time"] >= last["admit_time"].min()]
         assert row.effect == pytest.approx(row.risk - quick.predict(edited, as_of=DATE)["risk"][0], abs=1e-5)
+
+
+def test_results_and_drugs_are_reasons_that_editing_the_events_bears_out(records):
+    stays = records.drop_duplicates(KEYS).dropna(subset="discharge_time")
+    is_back = stays.groupby("patient_id")["admit_time"].shift(-1) < stays["discharge_time"] + pd.Timedelta(
+        days=60
+    )
+    at = stays[["patient_id"]].assign(time=stays["admit_time"])
+    urea = at.assign(code="urea", value=6.0 + 5 * is_back + stays.index % 7)
+    events = pd.concat(
+        [urea, at[is_back ^ (stays.index % 5 == 0)].assign(code="furosemide")], ignore_index=True
+    )
+    model = medcas_jax.fit(records, model="counts-logistic", events=events)
+    found = model.predict(records, events=events, as_of=DATE, limit=10, reasons="all")
+    said = pd.wide_to_long(found, ["reason", "effect"], "patient_id", "place", "_").dropna(subset="reason")
+    typical = typical_value(model.run.vocabulary.events[0].values)
+    for code in ("urea", "furosemide"):
+        row = said[said["reason"].str.startswith(code)].reset_index().iloc[0]
+        own = events[(events["patient_id"] == row.patient_id) & (events["time"] <= END)].sort_values("time")
+        latest = own.index[own["code"] == "urea"][-1]
+        edited = own.assign(value=own["value"].mask(own.index == latest, typical))
+        if code == "urea":
+            assert row.reason == f"urea: {own['value'][latest]:g} (typical: {typical:.3g})"
+        else:
+            edited = own[own["code"] != code]
+        theirs = records[records["patient_id"] == row.patient_id]
+        without = model.predict(theirs, events=edited, as_of=DATE)["risk"][0]
+        assert row.effect == pytest.approx(row.risk - without, abs=1e-5)
 
 
 def test_new_groups_are_those_of_no_stay_so_far(quick, records):
