@@ -6,6 +6,8 @@ predict_medcas --run=runs/first --data=visits.csv --as_of=2024-06-30 --limit=20 
 predict_medcas --run=runs/first --data=visits.csv --patient=P000042 --out=patient.html
 """
 
+import atexit
+import gc
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -149,4 +151,7 @@ def _out_path(values: flags.FlagValues) -> Path:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours. Scanning the imported libraries for cycles took a fifth of a run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     return cli.run(__doc__, define_flags, predict_from_flags, argv)

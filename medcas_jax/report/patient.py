@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import dates as plot_dates
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
 from medcas_jax.prediction.patient import PatientStory
 from medcas_jax.report import charts
@@ -183,20 +184,18 @@ def _timeline(stays: pd.DataFrame) -> Drawing:
     span = max(np.ptp(days), 30.0)
     turn = np.linspace(0, np.pi, 40)
     colours = [charts.GREY] * (len(days) - 1) + ["black"]
+    arcs, arc_colours, widths = [], [], []
+    for stay, parent in enumerate(stays.get("parent", ())):
+        if parent >= 0:
+            reach = days[stay] - days[parent]
+            along = days[parent] + reach * (1 - np.cos(turn)) / 2
+            arcs.append(np.column_stack([along, np.sqrt(reach / span) * np.sin(turn)]))
+            arc_colours.append(colours[stay])
+            widths.append(0.6 + 5 * stays["parent_weight"].iloc[stay])
 
     def paint(axes: Axes) -> None:
         axes.axhline(0, color=charts.GREY, linewidth=0.8, zorder=1)
-        for stay, parent in enumerate(stays.get("parent", ())):
-            if parent >= 0:
-                reach = days[stay] - days[parent]
-                axes.plot(
-                    days[parent] + reach * (1 - np.cos(turn)) / 2,
-                    np.sqrt(reach / span) * np.sin(turn),
-                    color=colours[stay],
-                    linewidth=0.6 + 5 * stays["parent_weight"].iloc[stay],
-                    alpha=0.7,
-                    zorder=2,
-                )
+        axes.add_collection(LineCollection(arcs, colors=arc_colours, linewidths=widths, alpha=0.7, zorder=2))
         sizes = 18 + 260 * np.asarray(stays.get("attention", 0.1))
         axes.scatter(days, np.zeros(len(days)), sizes, colours, edgecolors="white", linewidths=0.6, zorder=3)
         labelled, most_labels = np.inf, _LABELS_AN_INCH * axes.bbox.width / axes.figure.dpi
