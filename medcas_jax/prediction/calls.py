@@ -1,6 +1,7 @@
 """A call list: who is on it on a date, the riskiest first."""
 
 import dataclasses
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from medcas_jax.records.schema import Cohort
 from medcas_jax.records.source import KEYS
 from medcas_jax.runs.run import Run
 from medcas_jax.settings import Count, NonNegative, checked
+from medcas_jax.tables.formats import Frame
 from medcas_jax.tables.reading import Tabular, read_table
 
 FIRST_COLUMNS = ("rank", "patient_id", "discharge_time", "days_at_home", "risk", "likely_reason", "as_of")
@@ -39,6 +41,8 @@ class CallRules:
         checked("limit", self.limit, Count | None)
         checked("within_days", self.within_days, NonNegative | None)
         checked("in_hospital", self.in_hospital, bool)
+        if not isinstance(self.skip, str | Path | Frame | None):
+            raise UserError("Give skip a path or a DataFrame, with patient_id and visit_id.")
 
     @property
     def given(self) -> list[str]:
@@ -105,10 +109,12 @@ def call_list(
 
 def coming_weeks(run: Run, records: Records, choice: Choice) -> pd.DataFrame | None:
     """The readmissions to expect in each week of all who are at home, listed or not, if a model says."""
+    if records.as_of is None:
+        raise UserError("Weeks count from a date. Give as_of.")
     is_in = records.cohort.stays["in_hospital"].to_numpy()[choice.rows]
     at_home = choice.take(np.flatnonzero(~is_in & (choice.days_at_home < run.rules.horizon_days)))
     risks = _risks(run, records.cohort, at_home, demand.WEEK_ENDS_DAYS)
-    return None if risks is None or records.as_of is None else demand.weekly_table(risks, records.as_of)
+    return None if risks is None else demand.weekly_table(risks, records.as_of)
 
 
 def no_risks(run: Run) -> UserError:
@@ -125,15 +131,15 @@ def _risks(run: Run, cohort: Cohort, choice: Choice, times_days: np.ndarray) -> 
 def _allowed(
     cohort: Cohort, choice: Choice, rules: CallRules, horizon_days: float
 ) -> tuple[Choice, list[str]]:
-    days, reasons, notes = choice.days_at_home, {}, []
+    days, reasons = choice.days_at_home, {}
     if rules.within_days is not None:
         reasons[f"at home for over {rules.within_days:g} days"] = days > rules.within_days
     if rules.is_short:
         reasons["at home past the model's horizon"] = days >= horizon_days
-    if rules.skip is not None:
-        is_called, notes = _called(cohort, rules.skip)
-        reasons["already called"] = is_called[choice.rows]
-    return choice.without(reasons), notes
+    if rules.skip is None:
+        return choice.without(reasons), []
+    is_called, notes = _called(cohort, rules.skip)
+    return choice.without(reasons | {"already called": is_called[choice.rows]}), notes
 
 
 def _called(cohort: Cohort, skip: Tabular) -> tuple[np.ndarray, list[str]]:

@@ -46,7 +46,8 @@ def reason_columns(
     codes, code_changes = effects.largest(is_code, size, count)
     causes, changes = effects.largest(matters, size, count)
     names, labels = words(cohort.code_names), words(cohort.group_labels).take(cohort.code_groups)
-    of_codes, in_words = {}, {}
+    of_codes: dict[str, Any] = {}
+    in_words: dict[str, Any] = {}
     for at in range(count):
         of_codes[f"reason_code_{at + 1}"] = texts(names, codes[:, at])
         of_codes[f"reason_label_{at + 1}"] = texts(labels, codes[:, at])

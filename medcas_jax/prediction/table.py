@@ -131,7 +131,8 @@ def predict(run: Run, cohort: Cohort, choice: Choice, contents: Contents) -> Pre
 def _group_columns(
     run: Run, name: str, label: str, groups: np.ndarray, chances: np.ndarray
 ) -> dict[str, Any]:
-    names, labels, columns = words(run.vocabulary.group_names), words(run.vocabulary.group_labels), {}
+    names, labels = words(run.vocabulary.group_names), words(run.vocabulary.group_labels)
+    columns: dict[str, Any] = {}
     for at, found in enumerate(groups.T):
         columns |= {f"{name}_{at + 1}": texts(names, found), f"p_{name}_{at + 1}": chances[:, at]}
     return columns | {f"{label}_{at + 1}": texts(labels, found) for at, found in enumerate(groups.T)}

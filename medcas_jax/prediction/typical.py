@@ -26,11 +26,12 @@ class Typical(NamedTuple):
     Attributes:
         title: What the reader calls the input.
         column: Of `Cohort.stays`, or of `Cohort.covariates` if `covariate` says how that is read.
+        value: `None` for the note, since a stay without one counts as having the average note.
     """
 
     title: str
     column: str
-    value: float | str
+    value: float | str | None
     covariate: Input | None = None
 
     def cells(self, cohort: Cohort) -> pd.Series:
@@ -45,7 +46,7 @@ class Typical(NamedTuple):
         Other values of earlier stays are kept, so that the effect is that of the value which is named. An age
         never stays the same, and is replaced throughout.
         """
-        cells = self.cells(cohort).astype(object if isinstance(self.value, str) else float)
+        cells = self.cells(cohort).astype(float if isinstance(self.value, float) else object)
         kinds, patient = cells.factorize()[0], cohort.stays["patient"].to_numpy()
         is_same = (kinds == kinds[is_latest(patient)][patient]) | (self.column == "age")
         changed = {self.column: cells.mask(stays & is_same, self.value)}
@@ -55,6 +56,8 @@ class Typical(NamedTuple):
 
     def words(self, cohort: Cohort, rows: np.ndarray) -> list[str]:
         """Such as `sodium: 128 (typical: 138)`, for each of these stays."""
+        if self.value is None:
+            return [self.title] * len(rows)
         cells, typical = self.cells(cohort).iloc[rows], self.value
         if self.covariate is None and not isinstance(typical, str):  # Years, days and points.
             cells, typical = cells // 1 if self.column == "age" else cells.round(), round(typical)
@@ -74,6 +77,8 @@ def typical_inputs(run: Run, cohort: Cohort) -> list[Typical]:
             found.append(Typical(title, column, np.expm1(value) if column == "length_days" else value))
         elif one.name.startswith(COVARIATE) and name in cohort.covariates:
             found.append(Typical(name, name, value, one))
+    if run.vocabulary.notes and "text" in cohort.stays:
+        found.append(Typical("What the discharge note says", "text", None))
     return found
 
 
@@ -81,7 +86,9 @@ def typical_risks(
     run: Run, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray, elapsed_days: np.ndarray | None
 ) -> np.ndarray:
     """(N, K) the risks of training's patients as a whole, after as long at home."""
-    constant = dataclasses.replace(run, method=ReferenceMethod("constant"), params=run.references["constant"])
+    constant = dataclasses.replace(
+        run.members[0], method=ReferenceMethod("constant"), params=run.references["constant"]
+    )
     return np.asarray(constant.look_ahead(cohort, rows, times_days, elapsed_days).forecast.readmitted)
 
 

@@ -76,7 +76,7 @@ def _call(story: PatientStory) -> _Call:
         discharged="In hospital" if is_in else f"{row['discharge_time']:%Y-%m-%d}",
         stay=f"visit {row['visit_id']}" + ("" if row["is_coded"] else ", not coded yet"),
         days_at_home=row["days_at_home"],
-        at_home="" if is_in else f"{row['days_at_home']:,.0f}",
+        at_home="" if is_in else f"{patient.nights_at_home(story):,}",
         risk=row["risk"],
         percent=patient.percent(row["risk"]),
         risk_detail=f"{window}typical {patient.percent(key['typical'])}",

@@ -85,6 +85,11 @@ def in_days(days: float) -> str:
     return "under a day" if days < 0.5 else "1 day" if days < 1.5 else f"{days:,.0f} days"
 
 
+def nights_at_home(story: PatientStory) -> int:
+    """Days as a reader counts them from the two dates: yesterday's discharge is 1, whatever its hour."""
+    return (pd.Timestamp(story.as_of) - story.stays["discharge_time"].iloc[-1].normalize()).days
+
+
 def age_and_sex(story: PatientStory) -> tuple[str, str]:
     """At the last admission. Empty where unknown."""
     last = story.stays.iloc[-1]
@@ -106,7 +111,7 @@ def _facts(story: PatientStory) -> Facts:
         ("Last stay", f"{last['admit_time']:%Y-%m-%d}{',' * bool(last['in_hospital'])} {end}"),
     ]
     if story.as_of and not last["in_hospital"]:
-        pairs.append(("At home for", in_days(story.forecast["days_at_home"])))
+        pairs.append(("At home for", in_days(nights_at_home(story))))
     if last["principal"] or not last["codes"]:
         return Facts([*pairs, ("The stay was for", last["principal"] or "Not coded yet")])
     return Facts([*pairs, ("Its codes, which the records do not rank", _listed(last["codes"]))])

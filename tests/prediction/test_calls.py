@@ -197,6 +197,12 @@ def test_a_page_near_the_horizon_gives_the_risk_of_the_days_left_and_no_wait(
     assert f"back in {row.risk_days:.0f} days" in page and "mean wait" not in page
 
 
+def test_lace_gives_its_score_as_the_reason_and_folds_give_pages(records, tmp_path):
+    lace = medcas_jax.fit(records, model="lace", folds=2)
+    found = lace.write_call_list(records, DATE, tmp_path / "calls.html", limit=1)
+    assert found["reason_1"][0].startswith("LACE score: ") and found["reason_code_1"].isna().all()
+
+
 def test_a_model_without_risks_cannot_choose_whom_to_call(records, tmp_path):
     frequent = medcas_jax.fit(records, model="frequent")
     with pytest.raises(UserError, match="no risks"):
