@@ -58,7 +58,8 @@ def check_on(day: pd.Timestamp, run: Run, cohort: Cohort, forecast: Forecast, pa
 
 def measure(num_patients: int, model: str, seed: int) -> list[dict[str, float]]:
     visits = rising_hospital(num_patients, seed)
-    run = medcas_jax.fit(visits, model=model, seed=seed, as_of=LIVE, horizon_days=30).run
+    with mock.patch("medcas_jax.runs.run.fit_references"):  # They are not used, and take most of the time.
+        run = medcas_jax.fit(visits, model=model, seed=seed, as_of=LIVE, horizon_days=30).run
     cohort = medcas_jax.load_cohort(visits, horizon_days=30)
     rows = np.flatnonzero(cohort.stays["is_row"] & (cohort.stays["discharge_time"] >= LIVE))
     forecast, found = run.forecast(cohort, rows, TIMES_DAYS), []

@@ -122,7 +122,7 @@ class Months:
         keep, status, resamples = self.between(start, stop)
         risk = self.risk[keep]
         expected = float(np.average(risk, weights=resamples.weights))
-        observed = float(resamples.mean(*status)[0])
+        observed = float(np.average(status.readmitted, weights=status.weights * resamples.weights))
         low = high = np.nan
         if max(expected, observed) * resamples.weights.sum() >= _FEWEST_EXPECTED:
             chance = _sampling_error(risk, status, resamples) / expected
