@@ -25,6 +25,8 @@ from medcas_jax.records.schema import Cohort, Outcome
 ROUGH_BELOW = 50
 LOGISTIC, AGAINST = "logistic", "against"
 """The names of the fitted reference, and of a second run that is scored beside the first."""
+LOGISTIC_ROWS = 40_000
+"""About the most discharges that the fitted reference learns from, so that it takes a few seconds."""
 _LABELS = {
     LOGISTIC: "Logistic regression",
     AGAINST: "The other run",

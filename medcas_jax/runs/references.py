@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from medcas_jax.evaluation import principal
-from medcas_jax.evaluation.findings import LOGISTIC
+from medcas_jax.evaluation.findings import LOGISTIC, LOGISTIC_ROWS
 from medcas_jax.forecast import Forecast
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.baselines.reference import REFERENCES
@@ -25,7 +25,7 @@ def fit_references(problem: Problem, method: Method) -> dict[str, Params]:
     fitted[_PRINCIPAL] = principal.fit_references(cohort, problem.train_rows, vocabulary.target_names)
     is_richer = method != _COUNTS_LOGISTIC and not isinstance(method, ReferenceMethod)
     if is_richer and cohort.rules.traits.follows_discharges:
-        fitted[LOGISTIC] = _COUNTS_LOGISTIC.fit(problem._replace(vocabulary=_risks_only(vocabulary))).params
+        fitted[LOGISTIC] = _COUNTS_LOGISTIC.fit(_quick(problem)).params
     return fitted
 
 
@@ -50,6 +50,17 @@ def forecast_references(
         for kind, probs in zip(("frequent", "repeat"), chances, strict=True):
             found[kind] = found[kind]._replace(principal_probs=probs)
     return found
+
+
+def _quick(problem: Problem) -> Problem:
+    """The problem of the risks alone, on a random sample of a large cohort's discharges."""
+    rng, share = np.random.default_rng(problem.seed), LOGISTIC_ROWS / len(problem.train_rows)
+    train, validation = (
+        rows[rng.random(len(rows)) < share] for rows in (problem.train_rows, problem.validation_rows)
+    )
+    return problem._replace(
+        vocabulary=_risks_only(problem.vocabulary), train_rows=train, validation_rows=validation
+    )
 
 
 def _risks_only(vocabulary: Vocabulary) -> Vocabulary:

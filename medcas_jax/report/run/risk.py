@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from medcas_jax.evaluation.findings import RunFindings, method_label
+from medcas_jax.evaluation.findings import LOGISTIC, LOGISTIC_ROWS, RunFindings, method_label
 from medcas_jax.evaluation.risk import called
 from medcas_jax.evaluation.scores import CALL_SHARES, at_time, capture_name
 from medcas_jax.privacy import HIDDEN, HIDDEN_NOTE, format_count
@@ -41,6 +41,10 @@ def accuracy_section(findings: RunFindings) -> Section:
         "training patients. A difference is the model's value less the reference's, on the same patients; "
         "one whose interval spans zero is not established."
     )
+    if LOGISTIC in findings.scores:
+        note += (
+            f" The logistic regression is counts-logistic, on up to {LOGISTIC_ROWS:,} training discharges."
+        )
     table = PageTable(columns, rows, note=_with_hidden_note(note, rows), strong_rows=strong)
     return Section("Risk of readmission", [Paragraph(text), table])
 
