@@ -54,7 +54,7 @@ def evaluate_from_flags(values: flags.FlagValues) -> None:
         corrected = model.recalibrate(**options)
         summary, folder = corrected.summary, corrected.folder
     else:
-        about = model.evaluate(**options, **narrowing).attrs
+        about = model.evaluate(**options | narrowing).attrs
         summary, folder = about.get("summary"), about.get("folder")
     if folder:
         run = f"Run:    {folder}\n" * values.recalibrate

@@ -167,12 +167,15 @@ class RunFindings:
         return {time for time, hide in zip(times, hidden, strict=False) if hide}
 
     def risks(self, time_days: float) -> dict[str, np.ndarray]:
-        """Returns the model's risks, then those of each reference that tells discharges apart."""
+        """Returns the model's risks, then those of each reference that tells discharges apart.
+
+        The constant never does, although each fold has its own.
+        """
         risks = {name: risk_at(forecast, time_days) for name, forecast in self.forecasts.items()}
         return {
             name: risk
             for name, risk in risks.items()
-            if risk is not None and (name == self.model or np.ptp(risk) > 0)
+            if risk is not None and (name == self.model or (name != "constant" and np.ptp(risk) > 0))
         }
 
     def giving(self, *metrics: str) -> list[str]:

@@ -25,14 +25,14 @@ class Acquaintance(NamedTuple):
 
     Attributes:
         is_learned: For each stay, whether the run may have learned from what followed it.
-        end: When the run's data ended, if these are records of the same people and that can be told.
-        is_later: Whether they go on after that.
+        end: When what the run learned from ended, if these are the same people's and that can be told.
+        since: If the records go on after the run's own, when those ended. Else its split date, if any.
         notes: Sentences on what was assumed.
     """
 
     is_learned: np.ndarray
     end: np.datetime64 | None
-    is_later: bool
+    since: np.datetime64 | None
     notes: list[str]
 
 
@@ -43,29 +43,32 @@ def acquaintance(run: Run, cohort: Cohort, same_ids: bool | None = None) -> Acqu
     nothing = np.zeros(len(patient), bool)
     if run.split is None and run.stays is None and not same_ids:
         note = "The run has no list of its patients, so any that it learned from are scored as new."
-        return Acquaintance(nothing, None, False, [note])
+        return Acquaintance(nothing, None, None, [note])
     if same_ids is None and not _has_same_ids(run, cohort, is_known, is_shared):
         note = (
             "Some ids are also those of patients that the model learned from, but the stays differ, so they "
             "are scored as other people. If they are the same people, export their earlier stays too, or add "
             "--same_ids."
         )
-        return Acquaintance(nothing, None, False, [note] * bool(is_learned.any()))
+        return Acquaintance(nothing, None, None, [note] * bool(is_learned.any()))
     if same_ids is False or not (same_ids or is_shared.any()):
-        return Acquaintance(nothing, None, False, [])
+        return Acquaintance(nothing, None, None, [])
     end = None if cohort.shifted_dates else run.data_end
     if end is None and is_known.any() and not cohort.shifted_dates:  # Format 1 kept no date.
         end = midnight_after(admitted[is_known].max())
     if end is None:
-        return Acquaintance(is_learned, None, False, [])
+        return Acquaintance(is_learned, None, None, [])
     is_learned = is_learned & (end_times(cohort) < end)
     if run.correction is not None and run.split is not None and run.trained_end is not None:
         # It may have been recalibrated at a site whose records end sooner than those it was trained on.
         is_learned |= (
             is_known & ~is_in(cohort, own_ids(run, run.split)) & (end_times(cohort) < run.trained_end)
         )
-    is_later = admitted.max() >= end + _LATER or bool(run.origin.get("split_date") and admitted.max() >= end)
-    return Acquaintance(is_learned, end, bool(is_later), [])
+    records_end = max(end, np.datetime64(run.origin.get("records_end") or end))
+    if admitted.max() >= records_end + _LATER:
+        return Acquaintance(is_learned, end, records_end, [])
+    is_dated = run.origin.get("split_date") and admitted.max() >= end
+    return Acquaintance(is_learned, end, end if is_dated else None, [])
 
 
 def lost_histories(run: Run, cohort: Cohort, same_ids: bool | None = None) -> str:

@@ -37,7 +37,8 @@ def fit_folded(
     origin: Mapping[str, Any],
 ) -> tuple[Run, samples.Sample]:
     """A run that holds a whole training without each fold of patients, and every discharge to test it on."""
-    runs, count = [], folds.max() + 1
+    runs: list[Run] = []
+    count = folds.max() + 1
     for fold in range(count):
         _log.info("Fold %d of %d.", fold + 1, count)
         split, place = fold_split(cohort, folds, fold, seed), scratch and scratch / f"fold-{fold + 1}"

@@ -1,6 +1,7 @@
 """Putting together the forecasts of several folds, which need not know the same groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,20 +17,20 @@ def mean(forecasts: Sequence[Forecast]) -> Forecast:
     first = forecasts[0]
     if len(forecasts) == 1:
         return first
-    values = _values(forecasts, first.group_names)
-    return first._replace(**{name: parts and sum(parts) / len(parts) for name, parts in values.items()})
+    values = _pooled(forecasts, first.group_names, lambda parts: sum(parts) / len(parts))
+    return first._replace(**values)
 
 
 def joined(forecasts: Sequence[Forecast]) -> Forecast:
     """Forecasts for different rows as one, in rising order of rows, over the groups that any knows."""
     names = pd.unique(np.concatenate([one.group_names for one in forecasts]))
-    values = {name: parts and np.concatenate(parts) for name, parts in _values(forecasts, names).items()}
+    values = _pooled(forecasts, names, np.concatenate)
     rows = np.concatenate([one.rows for one in forecasts])
     return Forecast(rows, forecasts[0].times_days, names, **values).take(np.argsort(rows))
 
 
-def _values(forecasts: Sequence[Forecast], group_names: np.ndarray) -> dict:
-    """By field, each forecast's array, or `None` if any lacks it. A group that it does not know has 0."""
+def _pooled(forecasts: Sequence[Forecast], group_names: np.ndarray, pool: Callable) -> dict[str, Any]:
+    """Pools each field, unless a forecast lacks it. A group that a forecast does not know has 0 there."""
 
     def value(forecast: Forecast, name: str) -> np.ndarray:
         array = np.asarray(getattr(forecast, name))
@@ -41,6 +42,6 @@ def _values(forecasts: Sequence[Forecast], group_names: np.ndarray) -> dict:
     return {
         name: None
         if any(getattr(one, name) is None for one in forecasts)
-        else [value(one, name) for one in forecasts]
+        else pool([value(one, name) for one in forecasts])
         for name in _BY_ROW
     }

@@ -66,8 +66,9 @@ class Run:
         history: How training went.
         seed: Of the split and the training.
         origin: Of the training data: its `fingerprint`, `source`, whether it is `simulated`, and where known
-            the `options` that loaded it, the `split_date` and the `data_end`. If `earlier_rules`, the
-            fingerprint is of cohort rules that have since changed.
+            the `options` that loaded it, the `split_date`, the `data_end`, and the `records_end`, which is
+            later if a date kept some back. If `earlier_rules`, the fingerprint is of cohort rules that have
+            since changed.
         split: `patient_id` and `split`. A run that is shared without `split.csv` has none.
         stays: The `stay_digests` of the data that it learned from, to know that data in another extract.
         correction: What recalibrates its risks for another site, if anything.
@@ -181,6 +182,7 @@ def origin_of_cohort(cohort: Cohort, cut: np.datetime64 | None = None) -> dict[s
         "fingerprint": cohort.fingerprint,
         "source": cohort.source,
         "simulated": cohort.simulated,
+        "records_end": None if end is None else str(end),
         "data_end": None if end is None else str(end if cut is None else min(end, cut)),
     }
 

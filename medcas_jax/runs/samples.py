@@ -137,22 +137,17 @@ def sample_of(
     """
     known = acquaintance(run, cohort, same_ids)
     is_same = cohort.fingerprint == run.origin["fingerprint"]
-    if is_own(run, cohort) and (is_same or not known.is_later):
+    if is_own(run, cohort) and (is_same or known.since is None):
         return _within(run, _own_discharges(run, cohort), window)
     if lost := lost_histories(run, cohort, same_ids):
         raise UserError(f"{lost}\nIf the same ids name other people here, add --nosame_ids.")
     notes = known.notes
-    if known.is_later and known.end is not None and window.since is None:
-        if window.until is not None and window.until < known.end:
-            raise UserError(
-                f"The model's data ended on {day_of(known.end - SECOND)}, after --until. Give a later date, "
-                "or add --since to score its held-out patients."
-            )
-        window = window._replace(since=known.end)
-        notes.append(
-            f"The model's data ended on {day_of(known.end - SECOND)}. Every discharge after that is scored, "
-            "with all earlier records as history."
-        )
+    if known.since is not None and window.since is None:
+        ended = f"The model's data ended on {day_of(known.since - SECOND)}"
+        if window.until is not None and window.until < known.since:
+            raise UserError(f"{ended}, after --until. Give a later date, or add --since.")
+        window = window._replace(since=known.since)
+        notes.append(f"{ended}. Every discharge after that is scored, with all earlier records as history.")
     is_asked = _asked(cohort, window)
     if (is_asked & known.is_learned).any():
         notes.append("This data overlaps the model's own. The discharges that it learned from are left out.")

@@ -34,6 +34,8 @@ def own_forecasts(run, cohort):
 def test_every_patient_is_forecast_by_a_model_that_never_saw_them(model, hospital, cohort):
     found = own_forecasts(model.run, cohort)
     assert found["hawkes"].rows.tolist() == np.flatnonzero(cohort.stays["is_row"]).tolist()
+    findings = assessment.assess(model.run, samples.sample_of(model.run, cohort)).findings()
+    assert list(findings.risks(30.0)) == ["hawkes", "lace", "logistic"] and not findings.info.external
     assert model.run.split["split"].value_counts().tolist() == [100] * 3
     second = model.run.split.query("split == 'fold_2'")["patient_id"]
     is_second = cohort.stays["patient_id"].isin(second).to_numpy()

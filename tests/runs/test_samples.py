@@ -30,14 +30,15 @@ def rows_where(cohort, condition):
 
 
 def as_format_1(run):
-    origin = {name: value for name, value in run.origin.items() if name != "data_end"}
+    origin = {name: value for name, value in run.origin.items() if not name.endswith("_end")}
     return dataclasses.replace(run, origin=origin | {"earlier_rules": True})
 
 
-def test_a_later_extract_is_scored_on_every_discharge_since_the_run(old, cohort):
+def test_a_later_extract_is_scored_on_every_discharge_since_the_run(old, hospital, cohort):
     expected = rows_where(cohort, f"discharge_time >= '{LIVE}'")
     dated = medcas_jax.fit(cohort, model="lace", split_date=LIVE)
-    for run in (old.run, dataclasses.replace(old.run, split=None), dated.run):
+    validated = medcas_jax.fit(hospital, model="lace", as_of=EVE, split_date="2020-07-01")
+    for run in (old.run, dataclasses.replace(old.run, split=None), dated.run, validated.run):
         assert samples.sample_of(run, cohort).rows.tolist() == expected
     guessed = samples.sample_of(as_format_1(old.run), cohort)
     assert set(expected) <= set(guessed.rows) and guessed.window.since > np.datetime64("2021-06-25")
