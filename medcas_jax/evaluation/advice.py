@@ -49,5 +49,5 @@ def _contrast(findings: RunFindings, name: str) -> str:
     else:
         verdict = f"The model's risks are not clearly different from those of {rival}."
     if name == LOGISTIC and not is_better:
-        verdict += " For risk, it adds nothing here that --model=counts-logistic would not give."
+        verdict += " On this test it adds nothing to the risks that --model=counts-logistic gives."
     return f"{verdict} Paired differences: {'; '.join(figures)}."

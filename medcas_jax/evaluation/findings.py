@@ -55,7 +55,7 @@ class RunInfo:
         folds: How many there are, if each discharge is forecast by the one that left its patient out.
         since: The start of the window that the scored discharges were chosen by, if it has one.
         until: Its last moment, likewise.
-        chosen: Words that follow `discharges` to say which, like ` from 2023-01-01 on`.
+        chosen: Words that follow `discharges` to say which, like ` since 2023-01-01`.
         is_chosen: Which of the cohort's stays that choice takes in, whether they are scored or not.
         notes: What the reader must know first. They stand in boxes at the top of the report.
     """

@@ -171,7 +171,8 @@ class Run:
     def unseen_codes(self, cohort: Cohort, stays: np.ndarray | slice = slice(None)) -> tuple[int, int]:
         """How many distinct codes of these stays the model does not know, and how often they occur."""
         codes = cohort.codes[stays].indices
-        codes = codes[self.vocabulary.code_ids(cohort)[codes] < 0]
+        is_unknown = np.all([one.vocabulary.code_ids(cohort) < 0 for one in self.members], axis=0)
+        codes = codes[is_unknown[codes]]
         return len(np.unique(codes)), len(codes)
 
 

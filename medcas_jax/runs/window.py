@@ -75,14 +75,16 @@ class Window(NamedTuple):
         return inside
 
     def describe(self) -> str:
-        """Words that follow `discharges`, such as ` from 2023-01-01 on`; none if there is no limit."""
-        words = "" if self.since is None else f" from {day_of(self.since)}" + " on" * (self.until is None)
+        """Words that follow `discharges`, such as ` since 2023-01-01`; none if there is no limit."""
+        words = (
+            "" if self.since is None else f" {'since' if self.until is None else 'from'} {day_of(self.since)}"
+        )
         if self.until is not None:
             words += f" {'up ' * (self.since is None)}to {day_of(self.until)}"
         if self.index_diagnoses:
-            words += f" with {' or '.join(self.index_diagnoses)}"
+            words += f" (diagnosis {' or '.join(self.index_diagnoses)})"
         if self.principal_diagnoses:
-            words += f" for {' or '.join(self.principal_diagnoses)}"
+            words += f" (principal diagnosis {' or '.join(self.principal_diagnoses)})"
         return words
 
 

@@ -92,7 +92,7 @@ def test_the_logistic_reference_is_the_baseline_and_a_weaker_model_is_told_so(mo
         reference.readmitted, baseline.forecast(cohort, reference.rows, reference.times_days).readmitted
     )
     findings = assessment.assess(run, samples.sample_of(run, cohort)).findings()
-    assert "adds nothing here" in advice.contrasts(findings)[0] and "--folds=5" in advice.caution(findings)
+    assert "adds nothing" in advice.contrasts(findings)[0] and "--folds=5" in advice.caution(findings)
 
 
 def test_the_principal_diagnosis_is_scored_as_scikit_learn_would(cohort):

@@ -60,7 +60,7 @@ def test_a_window_holds_whole_days_and_never_what_was_learned(old, cohort):
     is_fair = f"(discharge_time >= '{LIVE}' or patient_id in {tested})"
     assert found.rows.tolist() == rows_where(cohort, f"'2021' <= discharge_time < '2022' and {is_fair}")
     for window, message in (
-        ({"since": "2040-01-01"}, "no discharge from 2040-01-01 on"),
+        ({"since": "2040-01-01"}, "no discharge since 2040-01-01"),
         ({"until": "2020-01-01"}, "data ended on 2021-06"),
         ({"since": "2022-01-01", "until": "2021-01-01"}, "Swap"),
         ({"until": "soon"}, "--until is 'soon'"),
