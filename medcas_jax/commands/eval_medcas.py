@@ -7,6 +7,7 @@ extract since its data ended, or another site's. It can recalibrate the model on
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
@@ -45,7 +46,7 @@ def evaluate_from_flags(values: flags.FlagValues) -> None:
     model, options = run_flags.model_from_flags(values), run_flags.reading_options(values)
     options |= {"same_ids": values.same_ids, "out": values.out or True, "overwrite": values.overwrite}
     options |= {"since": values.since, "until": values.until}
-    narrowing = {name: values[name].value for name in _NARROWING if values[name].value}
+    narrowing: dict[str, Any] = {name: values[name].value for name in _NARROWING if values[name].value}
     if values.recalibrate:
         if narrowing:
             raise UserError(

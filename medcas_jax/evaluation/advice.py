@@ -50,4 +50,6 @@ def _contrast(findings: RunFindings, name: str) -> str:
         verdict = f"The model's risks are not clearly different from those of {rival}."
     if name == LOGISTIC and not is_better:
         verdict += " On this test it adds nothing to the risks that --model=counts-logistic gives."
+    elif name == LOGISTIC and findings.info.recalibrated:
+        verdict += " But only the model was recalibrated."
     return f"{verdict} Paired differences: {'; '.join(figures)}."

@@ -52,6 +52,7 @@ class RunInfo:
         unseen_codes: How many distinct codes of the scored stays the model does not know.
         unseen_occurrences: How often those codes occur, counting each once a stay.
         external: Whether these are another site's or a later extract's, not the run's own held-out ones.
+        recalibrated: Whether the model's risks were corrected after training. Its references' never are.
         folds: How many there are, if each discharge is forecast by the one that left its patient out.
         since: The start of the window that the scored discharges were chosen by, if it has one.
         until: Its last moment, likewise.
@@ -69,6 +70,7 @@ class RunInfo:
     unseen_codes: int = 0
     unseen_occurrences: int = 0
     external: bool = False
+    recalibrated: bool = False
     folds: int = 0
     since: np.datetime64 | None = None
     until: np.datetime64 | None = None

@@ -56,6 +56,7 @@ class Assessment(NamedTuple):
             unseen_codes=unseen_codes,
             unseen_occurrences=unseen_occurrences,
             external=not self.sample.is_own,
+            recalibrated=run.correction is not None,
             folds=0 if self.sample.folds is None else len(run.members),
             since=self.sample.window.since,
             until=self.sample.window.until,

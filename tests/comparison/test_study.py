@@ -129,7 +129,7 @@ def test_a_crashed_worker_is_tried_again_and_the_rest_go_on(tmp_path):
 
 
 def test_trials_and_seeds_compile_nothing_new(data):
-    problem, events = Problem.of(*data, 0), []
+    problem, events = Problem.of(data.known, data.split, 0), []
     first, *others = tuning.trials(small_method("t-lstm", "default"), 3)
 
     def listen(event, _seconds, **_):
