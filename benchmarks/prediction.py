@@ -21,9 +21,9 @@ import numpy as np
 import pandas as pd
 
 import medcas_jax
-from benchmarks.simulators import cascade
 from medcas_jax.prediction.cascade import trace_parents
 from medcas_jax.records.schema import Cohort, Outcome
+from medcas_jax.simulation import cascades, hospital, plain
 from medcas_jax.simulation.hospital import simulate_hospital
 from medcas_jax.storage import files
 
@@ -111,10 +111,20 @@ def report_backtest() -> None:
         )
 
 
+def records_and_parents(num_patients: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The embedded hospital, and the `parent_visit_id` of each stay that an earlier one set off."""
+    rng = np.random.default_rng(seed)
+    people = plain.draw_people(num_patients, rng)
+    rounds = [(one.visits, one.groups) for one in cascades.rounds(people, rng)]
+    children = pd.concat([visits for visits, _ in rounds], ignore_index=True).query("parent >= 0")
+    parent_ids = plain.identify(children.assign(number=children["parent"]))["visit_id"]
+    return hospital.record(people, rounds, rng), plain.identify(children).assign(parent_visit_id=parent_ids)
+
+
 def report_attention(model: medcas_jax.Model) -> None:
-    simulation = cascade.simulate(OTHER_PATIENTS, seed=8)
-    cohort = medcas_jax.load_cohort(simulation.records)
-    stays, parents = cohort.stays, simulation.parents
+    records, parents = records_and_parents(OTHER_PATIENTS, seed=8)
+    cohort = medcas_jax.load_cohort(records)
+    stays = cohort.stays
     index = pd.MultiIndex.from_frame(stays[["patient_id", "visit_id"]])
     child, parent = (
         index.get_indexer(pd.MultiIndex.from_frame(parents[["patient_id", name]]))

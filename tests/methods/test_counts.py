@@ -7,23 +7,26 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import accuracy
-from benchmarks.simulators import cascade
+from benchmarks.hospitals.laws import draw_laws
+from benchmarks.hospitals.patients import draw_hospital
 from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.inputs.vocabulary import Vocabulary
+from medcas_jax.methods import contract
 from medcas_jax.methods.baselines import count_features, counts
 from medcas_jax.methods.baselines.count_learners import Examples, solve_ridge
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Outcome
+from medcas_jax.records.splits import Split, split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
 
 TIMES = np.array([0.0, 3, 30, 90, 180, 365])
-NAMES = np.array(["dx:108", "dx:49", "dx:98", "dx:127", "absent"])
+NAMES = np.array([*draw_laws(6).group_names[:8], "absent"])
 
 
 @pytest.fixture(scope="module")
 def simulation():
-    return cascade.simulate(1500, 0)
+    return draw_hospital(6, 2500)
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +34,13 @@ def cohort(simulation):
     return load_cohort(simulation.records)
 
 
-@pytest.fixture(scope="module", params=list(accuracy.BASELINES))
+@pytest.fixture(scope="module", params=["logistic", "xgboost"])
 def method(request):
-    name = request.param.removeprefix("counts-")
-    return getattr(counts, f"fit_{name}"), getattr(counts, f"forecast_{name}")
+    return getattr(counts, f"fit_{request.param}"), getattr(counts, f"forecast_{request.param}")
+
+
+def split_rows(cohort):
+    return [contract.split_rows(cohort, split_patients(cohort), part) for part in Split]
 
 
 def vocabulary_of(cohort, names=NAMES):
@@ -46,7 +52,7 @@ def vocabulary_of(cohort, names=NAMES):
 
 @pytest.fixture(scope="module")
 def params(method, cohort):
-    return method[0](cohort, *accuracy.split_rows(cohort, 0)[:2], vocabulary_of(cohort))
+    return method[0](cohort, *split_rows(cohort)[:2], vocabulary_of(cohort))
 
 
 def test_the_joint_solver_agrees_with_scikit_learn():
@@ -78,7 +84,7 @@ def test_weights_undo_censoring_that_grows_with_history(cohort):
     assert [*Outcome] == [Outcome.CENSORED, Outcome.READMITTED, Outcome.DIED]
     stays = pd.DataFrame({"position": position, "days": waits.min(axis=0), "outcome": waits.argmin(axis=0)})
     stays["gap_days"] = 30.0
-    happened, weights = counts._statuses(
+    happened, weights = counts.statuses(
         dataclasses.replace(cohort, stays=stays), np.arange(size), np.array([180.0])
     )
     for own in (position == 0, position == 4):
@@ -87,22 +93,21 @@ def test_weights_undo_censoring_that_grows_with_history(cohort):
 
 
 def test_forecasts_are_coherent_and_nearer_the_truth_than_a_constant(method, params, cohort, simulation):
-    rows = accuracy.split_rows(cohort, 0)[2]
+    rows = split_rows(cohort)[2]
     forecast = method[1](params, cohort, rows, TIMES, NAMES)
     assert all(values.size and values.dtype.kind in "fiu" for values in params.values())
     assert not forecast.readmitted[:, 0].any()
     assert (np.diff([forecast.readmitted, forecast.died]) >= 0).all()
     assert (forecast.readmitted + forecast.died <= 1 + 1e-9).all()
     assert (np.expm1(forecast.mean_log_days) < forecast.expected_days).all()
-    truth = accuracy.truth_for(simulation.truth, cohort, rows)
-    train = accuracy.split_rows(cohort, 0)[0]
+    train = split_rows(cohort)[0]
     fitted = method[1](params, cohort, train, TIMES, NAMES).readmitted.mean(axis=0)
     np.testing.assert_allclose(fitted, Waits.of(cohort, train).aalen_johansen(TIMES), atol=0.015)
     flat = forecast._replace(
         readmitted=np.tile(forecast.readmitted.mean(0), (len(rows), 1)),
         group_probs=np.tile(forecast.group_probs.mean(0), (len(rows), 1)),
     )
-    own, constant = (accuracy.excess_log_loss(truth, each) for each in (forecast, flat))
+    own, constant = (accuracy.excess_log_loss(simulation.truth, cohort, each) for each in (forecast, flat))
     assert own["180d"] < 0.7 * constant["180d"]
     assert own["groups"] < constant["groups"] - 0.2
 
@@ -123,7 +128,7 @@ def test_covariates_are_used_though_some_are_missing(method, cohort):
     soon = (cohort.stays["outcome"] == Outcome.READMITTED) & (cohort.stays["days"] <= 30)
     lab = soon.astype(float).mask(cohort.stays.index % 5 == 0)
     cohort = dataclasses.replace(cohort, covariates=pd.DataFrame({"lab": lab, "ward": lab.map({0: "A"})}))
-    train, validation, test = accuracy.split_rows(cohort, 0)
+    train, validation, test = split_rows(cohort)
     risk = method[1](
         method[0](cohort, train, validation, vocabulary_of(cohort, NAMES[:0])), cohort, test, TIMES, NAMES[:0]
     ).readmitted
@@ -148,6 +153,6 @@ def test_tiny_cohorts_get_finite_forecasts(method, protocol, coded):
 def test_a_next_stay_without_codes_does_not_count_as_lacking_every_group():
     visits = simulate_hospital(300).drop_duplicates(["patient_id", "visit_id"])
     cohort = load_cohort(visits.assign(code=np.where(np.arange(len(visits)) % 2, "4280", None)))
-    train, validation, test = accuracy.split_rows(cohort, 0)
-    params = counts.fit_logistic(cohort, train, validation, vocabulary_of(cohort, NAMES[:1]))
-    assert counts.forecast_logistic(params, cohort, test, TIMES, NAMES[:1]).group_probs.min() > 0.9
+    train, validation, test = split_rows(cohort)
+    params = counts.fit_logistic(cohort, train, validation, vocabulary_of(cohort, ["dx:108"]))
+    assert counts.forecast_logistic(params, cohort, test, TIMES, ["dx:108"]).group_probs.min() > 0.9

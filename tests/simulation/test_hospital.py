@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.simulators import cascade
+from benchmarks.prediction import records_and_parents
 from medcas_jax.commands import simulate_ehr
 from medcas_jax.errors import UserError
 from medcas_jax.records.loading import load_cohort
@@ -41,7 +41,7 @@ def test_the_default_has_every_kind_of_course():
 
 
 def test_many_stays_are_set_off_by_one_before_the_last():
-    parents = cascade.simulate(500, 0).parents
+    parents = records_and_parents(500, 0)[1]
     child, parent = (parents[name].str[1:].astype(int) for name in ("visit_id", "parent_visit_id"))
     assert (parent < child).all()
     assert 0.25 < (child - parent > 1).mean() < 0.75

@@ -46,36 +46,42 @@ class Examples(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """`fit` takes training and validation examples; `predict` returns rows by outcomes."""
+    """`predict` returns rows by outcomes.
 
-    fit: Callable[[Examples, Examples], Arrays]
+    `fit` takes training and validation examples, and perhaps the whole of both, to fit again once tuned.
+    """
+
+    fit: Callable[..., Arrays]
     predict: Callable[[Arrays, sparse.csr_array], np.ndarray]
 
 
-def fit_ridge(train: Examples, validation: Examples) -> Arrays:
+def fit_ridge(train: Examples, validation: Examples, whole: Examples | None = None) -> Arrays:
     """Walks down the penalties with warm starts. Each outcome stops at the one that suits it."""
     rates = train.base_rates()
     coefficients = np.zeros((train.features.shape[1] + 1, len(rates)), np.float32)
     coefficients[-1] = special.logit(rates)
     best, best_loss = coefficients.copy(), _log_loss(coefficients, validation)[0]
-    active = np.arange(len(rates))
+    active, chosen = np.arange(len(rates)), np.full(len(rates), 1e3 * _PENALTIES[0])
     for penalty in _PENALTIES:
         coefficients[:, active] = solve_ridge(train.select(active), penalty, coefficients[:, active])
         loss = _log_loss(coefficients[:, active], validation.select(active))[0]
         better = loss < best_loss[active]
         best[:, active[better]], best_loss[active[better]] = coefficients[:, active[better]], loss[better]
+        chosen[active[better]] = penalty
         # A heavy penalty barely moves a rare outcome, so a loss that is only level is no reason to stop.
         active = active[loss < best_loss[active] + 0.5]
         if not len(active):
             break
-    return {"coefficients": best}
+    return {"coefficients": best if whole is None else solve_ridge(whole, chosen, best)}
 
 
 def predict_ridge(params: Arrays, features: sparse.csr_array) -> np.ndarray:
     return special.expit(features @ params["coefficients"][:-1] + params["coefficients"][-1])
 
 
-def solve_ridge(train: Examples, penalty: float, start: np.ndarray, tolerance: float = 0.03) -> np.ndarray:
+def solve_ridge(
+    train: Examples, penalty: float | np.ndarray, start: np.ndarray, tolerance: float = 0.03
+) -> np.ndarray:
     """Minimises log loss plus `penalty` / 2 times the squared slopes, for all outcomes in one L-BFGS.
 
     `own` features get a light penalty: one that suits hundreds of idle features would flatten them.
@@ -87,7 +93,7 @@ def solve_ridge(train: Examples, penalty: float, start: np.ndarray, tolerance: f
     penalties = np.full(start.shape, penalty, np.float32)
     penalties[-1] = 0
     if train.own is not None:
-        penalties[:-1][train.own] = min(penalty, _OWN_PENALTY)
+        penalties[:-1][train.own] = np.minimum(penalties[:-1][train.own], _OWN_PENALTY)
     curvature = train.features.shape[0] * np.outer(variance, rates * (1 - rates)) + penalties
     unit = (curvature**-0.5).astype(np.float32)
 
@@ -126,7 +132,7 @@ def _log_loss(coefficients: np.ndarray, examples: Examples) -> tuple[np.ndarray,
     return loss, gradient
 
 
-def fit_trees(train: Examples, validation: Examples) -> Arrays:
+def fit_trees(train: Examples, validation: Examples, whole: Examples | None = None) -> Arrays:
     """Boosts each outcome on shared bins until it stops improving. A few outcomes choose the depth."""
     import xgboost
 
@@ -137,26 +143,37 @@ def fit_trees(train: Examples, validation: Examples) -> Arrays:
     settings = {"objective": "binary:logistic", "max_bin": 16, "eta": 0.08 if few else 0.25}
     settings |= {"min_child_weight": 5 if few else 1, "lambda": 10, "colsample_bytree": 0.5 if few else 1}
 
-    def boost(outcome: int, depth: int) -> tuple[float, bytearray]:
-        for matrix, examples in zip(matrices, (train, validation), strict=True):
-            one = examples.select(np.array([outcome]))
-            matrix.set_label(one.outcomes.toarray().ravel())
-            matrix.set_weight(one.weights.ravel())
+    def label(matrix: xgboost.DMatrix, examples: Examples, outcome: int) -> xgboost.DMatrix:
+        one = examples.select(np.array([outcome]))
+        matrix.set_info(label=one.outcomes.toarray().ravel(), weight=one.weights.ravel())
+        return matrix
+
+    def own(outcome: int, depth: int) -> dict:
+        return settings | {"max_depth": depth, "base_score": float(rates[outcome])}
+
+    def boost(outcome: int, depth: int) -> tuple[float, xgboost.Booster]:
         booster = xgboost.train(
-            settings | {"max_depth": depth, "base_score": float(rates[outcome])},
-            matrices[0],
+            own(outcome, depth),
+            label(matrices[0], train, outcome),
             num_boost_round=600,
-            evals=[(matrices[1], "validation")],
+            evals=[(label(matrices[1], validation, outcome), "validation")],
             early_stopping_rounds=20 if few else 6,
             verbose_eval=False,
         )
-        return booster.best_score, booster[: booster.best_iteration + 1].save_raw()
+        return booster.best_score, booster[: booster.best_iteration + 1]
 
     commonest = np.argsort(-rates, kind="stable")[: 5 * _TUNED_OUTCOMES]
     tuned = commonest[:: -(-len(commonest) // _TUNED_OUTCOMES)]
     trials = {key: boost(*key) for key in itertools.product(tuned.tolist(), _DEPTHS)}
     depth = min(_DEPTHS, key=lambda depth: sum(trials[outcome, depth][0] for outcome in tuned))
-    models = [(trials.get((outcome, depth)) or boost(outcome, depth))[1] for outcome in range(len(rates))]
+    boosters = [(trials.get((outcome, depth)) or boost(outcome, depth))[1] for outcome in range(len(rates))]
+    if whole is not None:
+        matrix = xgboost.QuantileDMatrix(whole.features, max_bin=16)
+        boosters = [
+            xgboost.train(own(outcome, depth), label(matrix, whole, outcome), booster.num_boosted_rounds())
+            for outcome, booster in enumerate(boosters)
+        ]
+    models = [booster.save_raw() for booster in boosters]
     return {"boosters": np.frombuffer(b"".join(models), np.uint8), "sizes": np.array([*map(len, models)])}
 
 

@@ -49,14 +49,12 @@ def _fit(
     knots_days = np.empty(0)
     if cohort.rules.traits.follows_discharges:
         knots_days = _knots(cohort.stays.iloc[train_rows], cohort.rules.horizon_days)
-        heads["risks"] = [
-            Examples(features, *_statuses(cohort, rows, knots_days)) for rows, features in parts
-        ]
+        heads["risks"] = [Examples(features, *statuses(cohort, rows, knots_days)) for rows, features in parts]
 
     about = {"layout": layout, "group_names": np.asarray(group_names).tolist(), "knots": knots_days.tolist()}
     params = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
     for head, (train, validation) in heads.items():
-        params |= {f"{head}_{name}": values for name, values in _fit_head(learner, train, validation).items()}
+        params |= {f"{head}_{name}": values for name, values in fit_head(learner, train, validation).items()}
     return params
 
 
@@ -74,13 +72,15 @@ def _forecast(
     index = pd.Index(about["group_names"]).get_indexer(pd.Index(group_names))
     group_probs = np.full((len(rows), len(index)), _UNSEEN, np.float32)
     if about["group_names"]:
-        group_probs[:, index >= 0] = _predict_head(learner, params, "groups", features)[:, index[index >= 0]]
+        group_probs[:, index >= 0] = predict_head(learner, _head(params, "groups"), features)[
+            :, index[index >= 0]
+        ]
     forecast = Forecast(rows, np.asarray(times_days), np.asarray(group_names), group_probs)
     if not about["knots"]:
         return forecast
 
     # Separate models may cross. Sorting them never takes a curve further from one that rises.
-    risks = _predict_head(learner, params, "risks", features).reshape(len(rows), 2, len(about["knots"]))
+    risks = predict_head(learner, _head(params, "risks"), features).reshape(len(rows), 2, len(about["knots"]))
     risks = np.sort(risks.astype(float), axis=2)
     risks /= np.maximum(1, risks[:, :, -1].sum(axis=1))[:, None, None]
     knots_days = np.array([0, *about["knots"]])
@@ -105,24 +105,30 @@ fit_xgboost = functools.partial(_fit, TREES)
 forecast_xgboost = functools.partial(_forecast, TREES)
 
 
-def _fit_head(learner: Learner, train: Examples, validation: Examples) -> dict[str, np.ndarray]:
-    """Models the outcomes that have enough cases. The others keep their base rates."""
+def fit_head(
+    learner: Learner, train: Examples, validation: Examples, whole: Examples | None = None
+) -> dict[str, np.ndarray]:
+    """Models the outcomes that have enough cases. The others keep their base rates. See `Learner`."""
     if not train.outcomes.shape[1]:
         return {}
     cases = train.cases()
     enough = np.minimum(cases, train.weights.sum(axis=0) - cases) >= _MIN_CASES
     enough &= validation.weights.any(axis=0)
     modelled = np.sort(np.argsort(-cases * enough, kind="stable")[: min(_MAX_MODELS, enough.sum())])
-    params = {"rates": train.base_rates()}
+    params = {"rates": (whole or train).base_rates()}
     if len(modelled):
-        params |= {"modelled": modelled, **learner.fit(train.select(modelled), validation.select(modelled))}
+        params |= {
+            "modelled": modelled,
+            **learner.fit(*(part and part.select(modelled) for part in (train, validation, whole))),
+        }
     return params
 
 
-def _predict_head(
-    learner: Learner, params: dict[str, np.ndarray], head: str, features: sparse.csr_array
-) -> np.ndarray:
-    own = {name.removeprefix(f"{head}_"): np.asarray(values) for name, values in params.items()}
+def _head(params: dict[str, np.ndarray], head: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(f"{head}_"): np.asarray(values) for name, values in params.items()}
+
+
+def predict_head(learner: Learner, own: dict[str, np.ndarray], features: sparse.csr_array) -> np.ndarray:
     probs = np.tile(own["rates"].astype(np.float32), (features.shape[0], 1))
     if "modelled" in own and features.shape[0]:
         probs[:, own["modelled"]] = learner.predict(own, features)
@@ -135,9 +141,7 @@ def _knots(stays: pd.DataFrame, horizon_days: float) -> np.ndarray:
     return np.append(_KNOTS_DAYS[last_days > _KNOTS_DAYS], last_days)
 
 
-def _statuses(
-    cohort: Cohort, rows: np.ndarray, knots_days: np.ndarray
-) -> tuple[sparse.csr_array, np.ndarray]:
+def statuses(cohort: Cohort, rows: np.ndarray, knots_days: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
     """Returns rows by (readmitted by each knot, then died by each knot), and the weights of those cells."""
     waits = Waits.of(cohort, rows)
     ended = waits.days[:, None] <= knots_days

@@ -1,21 +1,20 @@
-"""Each benchmark simulator's true probabilities are calibrated against its own samples."""
+"""A random hospital's true probabilities are calibrated against its own samples."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from benchmarks import accuracy
-from benchmarks.simulators import SIMULATORS
-from benchmarks.simulators.truth import TIMES_DAYS
+from benchmarks.hospitals.patients import TIMES_DAYS, draw_hospital
 from medcas_jax.forecast import Forecast
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.schema import Outcome
-from medcas_jax.simulation.plain import END
+from medcas_jax.records.weights import stay_weights
 
 
-@pytest.fixture(scope="module", params=list(SIMULATORS))
+@pytest.fixture(scope="module", params=[0, 6, 9])  # With frequent patients, hidden conditions and cascades.
 def sample(request):
-    simulation = SIMULATORS[request.param](4000, 5)
+    simulation = draw_hospital(request.param, 4000)
     cohort = load_cohort(simulation.records)
     rows = np.flatnonzero(cohort.stays["is_row"])
     return simulation, cohort, rows, accuracy.truth_for(simulation.truth, cohort, rows)
@@ -30,20 +29,24 @@ def assert_calibrated(probs, happened, strata):
 
 def test_the_cohort_has_exactly_the_discharges_of_the_truth(sample):
     simulation, cohort, rows, truth = sample
-    assert len(rows) == len(simulation.truth.ids)
-    np.testing.assert_array_equal(truth.has_next, cohort.stays["next_stay"].to_numpy()[rows] >= 0)
-    assert 2.7 < len(cohort.stays) / 4000 < 4.3
+    same_day = cohort.stays["death_time"].dt.date == cohort.stays["discharge_time"].dt.date  # Ends in death.
+    assert len(rows) + same_day.sum() == len(simulation.truth.ids)
+    following = cohort.stays["next_stay"].to_numpy()[rows]
+    np.testing.assert_array_equal(
+        truth.has_next, (following >= 0) & (cohort.codes.sum(axis=1)[following] > 0)
+    )
 
 
 @pytest.mark.parametrize("column", [0, 1])
 def test_risks_are_calibrated(sample, column):
-    _, cohort, rows, truth = sample
+    simulation, cohort, rows, truth = sample
     stays = cohort.stays.iloc[rows]
-    followed = (stays["discharge_time"] < END - pd.Timedelta(days=TIMES_DAYS[column])).to_numpy()
     back = ((stays["outcome"] == Outcome.READMITTED) & (stays["days"] <= TIMES_DAYS[column])).to_numpy()
-    probs = truth.readmitted[followed, column]
-    assert_calibrated(probs, back[followed], pd.qcut(probs, 8, labels=False))
-    assert_calibrated(probs, back[followed], np.minimum(stays["position"].to_numpy()[followed], 6))
+    # Each readmission stands also for those like it who were lost first, which happens at a known rate.
+    seen = back * np.exp((stays["days"].to_numpy() * back - 0.5) / simulation.laws.followed_days)
+    probs = truth.readmitted[:, column]
+    assert_calibrated(probs, seen, pd.qcut(probs, 8, labels=False))
+    assert_calibrated(probs, seen, np.minimum(stays["position"].to_numpy(), 6))
 
 
 def test_groups_are_calibrated_by_probability_by_group_and_by_history(sample):
@@ -60,12 +63,18 @@ def test_groups_are_calibrated_by_probability_by_group_and_by_history(sample):
 
 
 def test_only_the_truth_has_no_excess_log_loss(sample):
-    *_, rows, truth = sample
+    _, cohort, rows, truth = sample
     times = np.array([7.0, 30.0, 180.0])
     perfect = Forecast(
         rows, times, truth.group_names[::-1], truth.group_probs[:, ::-1], truth.readmitted[:, [0, 0, 1]]
     )
-    assert list(accuracy.excess_log_loss(truth, perfect).values()) == pytest.approx([0, 0, 0], abs=1e-4)
-    coin = accuracy.excess_log_loss(truth, perfect._replace(readmitted=np.full((len(rows), 3), 0.5)))
+    assert list(accuracy.excess_log_loss(truth, cohort, perfect).values()) == pytest.approx(
+        [0, 0, 0], abs=1e-4
+    )
+    coin = accuracy.excess_log_loss(truth, cohort, perfect._replace(readmitted=np.full((len(rows), 3), 0.5)))
     risk = truth.readmitted[:, 0]
-    assert coin["30d"] == pytest.approx(np.mean(risk * np.log(2 * risk) + (1 - risk) * np.log(2 - 2 * risk)))
+    assert coin["30d"] == pytest.approx(
+        np.average(
+            risk * np.log(2 * risk) + (1 - risk) * np.log(2 - 2 * risk), weights=stay_weights(cohort)[rows]
+        )
+    )

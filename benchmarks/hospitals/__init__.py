@@ -1,0 +1,1 @@
+"""Whole hospitals drawn at random, with known probabilities."""
