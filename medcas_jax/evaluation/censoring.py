@@ -11,6 +11,9 @@ import numpy as np
 from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.records.weights import stay_weights
 
+# Below both, a handful of patients would stand for everyone, and no interval would show it.
+_LEAST_FOLLOWED, _FEWEST_FOLLOWED = 0.1, 30
+
 
 class Status(NamedTuple):
     """What had happened by one time.
@@ -18,7 +21,7 @@ class Status(NamedTuple):
     Attributes:
         readmitted: (N,) whether a readmission was seen by then.
         weights: (N,) the inverse of the chance of still being followed when the status became known, and zero
-            where it never did. They average 1, or are all zero if follow-up ends for everyone before then.
+            where it never did. They average 1, or are all zero if hardly anyone is followed that long.
     """
 
     readmitted: np.ndarray
@@ -58,7 +61,8 @@ class Waits(NamedTuple):
         times, at_risk, lost = self._life_table(is_lost)
         later = np.append(at_risk[1:], 0)
         followed = np.append(1, np.cumprod(1 - lost / np.where(lost > 0, later + lost, 1)))
-        if followed[-1] == 0:
+        is_thin = followed[-1] < _LEAST_FOLLOWED and np.sum(self.days >= time_days) < _FEWEST_FOLLOWED
+        if is_thin or followed[-1] == 0:
             return Status(self.readmitted_by(time_days), np.zeros(len(self.days)))
         weights = ~is_lost / followed[np.searchsorted(times, self.days, "left")]
         return Status(self.readmitted_by(time_days), weights)

@@ -141,3 +141,11 @@ def test_capture_is_the_mean_over_the_ways_to_break_ties(seed, decimals, size):
     np.testing.assert_allclose(called(risk, 0.1, np.ones(len(risk))), chance, atol=1e-12)
     found = capture(risk, status, resample(np.arange(size), 0), [0.1])
     assert found[0, 0] == pytest.approx(chance[status.readmitted].mean())
+
+
+@pytest.mark.parametrize(
+    ("size", "time_days", "is_scored"), [(500, 180, False), (500, 150, True), (5000, 180, True)]
+)
+def test_a_time_that_a_handful_were_followed_to_is_not_scored(size, time_days, is_scored):
+    waits = Waits(np.linspace(0, 184, size), np.full(size, Outcome.CENSORED))
+    assert waits.status_at(time_days).weights.any() == is_scored

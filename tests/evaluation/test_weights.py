@@ -49,7 +49,7 @@ def test_every_score_and_interval_takes_a_weight_as_so_many_copies(monkeypatch):
     monkeypatch.setattr("medcas_jax.evaluation.censoring.stay_weights", lambda _: copies)
     actual = score_resamples(COHORT, TRUTH, resample(patient, 20, weights=copies))
     for name, draws in expected.draws.items():
-        assert np.isfinite(draws).all()
+        assert np.isfinite(draws).all() or "principal" in name  # These forecasts have none.
         np.testing.assert_allclose(actual.draws[name], draws, atol=1e-6, err_msg=name)
 
 
@@ -64,7 +64,7 @@ def test_scores_charts_and_recalibration_agree_beside_a_patient_with_a_thousand_
     rate[frequent] = 0.01
 
     def forecast(rows, times=truth.times_days):
-        return truth._make([rows, times, [], None, true_risk(rate[rows], times), None, None, None])
+        return type(truth)(rows, times, [], None, true_risk(rate[rows], times))
 
     found, alone = (score(cohort, forecast(own), intervals=False).estimates for own in (rows, rows[1000:]))
     for name in ("observed_30d", "predicted_30d", "auc_30d", "brier_30d"):

@@ -108,13 +108,13 @@ def test_covariates_are_kept_as_written():
     assert found["ward"].tolist() == ["A", "B", "4"]
 
 
-def test_a_merged_stay_joins_notes_and_services_and_notes_are_read_only_when_asked():
+def test_a_merged_stay_joins_notes_and_services_and_notes_are_read_only_when_wanted():
     text = "p,b,2020-01-03,2020-01-04,,PSYCH,Second.\np,a,2020-01-01,2020-01-03,,MED,First."
     header = HEADER + ",service,text"
     assert load(text, header, notes=True).stays[["service", "text"]].values.tolist() == [
         ["MED|PSYCH", "First.\n\nSecond."]
     ]
-    assert "text" not in load(text, header).stays
+    assert "text" not in load(text, header, inputs=["codes"]).stays
 
 
 @pytest.mark.parametrize(
