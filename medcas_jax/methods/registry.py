@@ -22,6 +22,7 @@ from medcas_jax.methods.baselines.retain import RetainConfig
 from medcas_jax.methods.baselines.returns import NextVisitMethod
 from medcas_jax.methods.baselines.t_lstm import TLstmConfig
 from medcas_jax.methods.contract import Fitted, Method, Params, Problem, configure
+from medcas_jax.methods.default import DefaultMethod
 from medcas_jax.methods.neural.network_method import PAPER_TRAINING, NetworkMethod, Training
 from medcas_jax.model.default import DefaultConfig
 from medcas_jax.model.paper import PaperConfig
@@ -68,8 +69,9 @@ class CountsMethod:
 
 def _medcas(**changes: Any) -> Callable[[bool], NetworkMethod]:
     def make(paper: bool) -> NetworkMethod:
-        network, training = (PaperConfig(), PAPER_TRAINING) if paper else (DefaultConfig(), Training())
-        return configure(NetworkMethod(network, training, edges="own"), changes)
+        if paper:
+            return configure(NetworkMethod(PaperConfig(), PAPER_TRAINING, edges="own"), changes)
+        return configure(DefaultMethod(DefaultConfig(), Training(), edges="own"), changes)
 
     return make
 

@@ -103,12 +103,14 @@ class Outputs(NamedTuple):
         hazard: The wait's distribution on the clock log(1 + days), every field with a leading S.
         mean_log_days: (S,) the wait itself, from a network that has no distribution for it.
         internals: Named (S, ...) arrays, such as embeddings, computed only if asked for.
+        principal_probs: (S, targets) the next visit's first-listed diagnosis.
     """
 
     group_probs: Array | None = None
     hazard: Hazard | None = None
     mean_log_days: Array | None = None
     internals: dict[str, Array] | None = None
+    principal_probs: Array | None = None
 
 
 class Losses(NamedTuple):

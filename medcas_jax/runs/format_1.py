@@ -67,7 +67,7 @@ def migrate(description: Mapping[str, Any], arrays: Arrays) -> tuple[dict[str, A
 
 
 def _settings(settings: Mapping[str, Any], protocol: str) -> dict[str, Any]:
-    """Format 1 had one class of settings for both compositions of MEDCAS, and its gains were in the code."""
+    """Format 1 had one class of settings for both MEDCAS models, its gains in the code, and no wide path."""
     if settings.get("embedder"):
         return {**settings, "embedder": _settings(settings["embedder"], protocol)}
     network = dict(settings.get("network", {}))
@@ -75,7 +75,7 @@ def _settings(settings: Mapping[str, Any], protocol: str) -> dict[str, Any]:
         return dict(settings)
     if protocol == "paper":
         return {**settings, "network": {name: network[name] for name in network.keys() - _DEFAULT_ONLY}}
-    return {**settings, "network": network | {"gains": _GAINS}}
+    return {**settings, "network": network | {"gains": _GAINS}, "wide": False}
 
 
 def _inputs(

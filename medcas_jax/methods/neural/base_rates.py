@@ -37,21 +37,38 @@ def estimate(visits: EncodedStays, rows: np.ndarray, weights: np.ndarray, sizes:
     )
 
 
+def bins(knots: np.ndarray, per_piece: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of bins that cut a spline's pieces evenly, and (bins, knots) each knot's share in them."""
+    edges = np.interp(np.arange((len(knots) - 1) * per_piece + 1) / per_piece, np.arange(len(knots)), knots)
+    return edges, np.array(
+        [np.interp((edges[1:] + edges[:-1]) / 2, knots, unit) for unit in np.eye(len(knots))]
+    ).T
+
+
+def roughness(size: int) -> np.ndarray:
+    """The quadratic form that sums the squared changes from one knot to the next."""
+    changes = np.diff(np.eye(size), axis=0)
+    return changes.T @ changes
+
+
 def _log_rates(times: np.ndarray, happened: np.ndarray, weights: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """The spline hazard that is likeliest for all waits together, by Newton's method on a fine grid."""
-    edges = np.interp(np.arange((len(knots) - 1) * _NODES + 1) / _NODES, np.arange(len(knots)), knots)
+    edges, basis = bins(knots, _NODES)
     exposure = np.diff([np.minimum(times, edge) @ weights for edge in edges])
-    events = np.histogram(times[happened], edges, weights=weights[happened])[0]
-    basis = np.array([np.interp((edges[1:] + edges[:-1]) / 2, knots, unit) for unit in np.eye(len(knots))]).T
+    return log_rates(np.histogram(times[happened], edges, weights=weights[happened])[0], exposure, basis)
+
+
+def log_rates(events: np.ndarray, exposure: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The likeliest spline hazard for the events and the time at risk in `bins`, by Newton's method."""
     # A sliver of an event keeps the rate finite where a cause never happens, such as death in some sources.
     exposure = exposure + 1e-3
     events = events + 0.05 * exposure / exposure.sum()
-    changes = np.diff(np.eye(len(knots)), axis=0)
-    penalty = _SMOOTHING * changes.T @ changes
-    values = np.full(len(knots), np.log(events.sum() / exposure.sum()))
+    penalty = _SMOOTHING * roughness(basis.shape[1])
+    values = np.full(len(penalty), np.log(events.sum() / exposure.sum()))
     for _ in range(100):
         expected = exposure * np.exp(basis @ values)
         gradient = basis.T @ (events - expected) - penalty @ values
         step = np.linalg.solve(basis.T * expected @ basis + penalty, gradient)
         values += step / max(1.0, np.abs(step).max())
+        if np.abs(step).max() < 1e-9:
+            break
     return values

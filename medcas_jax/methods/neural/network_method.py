@@ -190,6 +190,7 @@ class NetworkMethod:
     ) -> Forecast:
         """The forecast that the network's `outputs` for these rows amount to."""
         forecast = Forecast(rows, np.asarray(times_days, float), vocabulary.target_names, outputs.group_probs)
+        forecast = forecast._replace(principal_probs=outputs.principal_probs)
         if outputs.hazard is not None:
             wait = waits.summarise(outputs.hazard, times_days, _sizes(vocabulary, cohort).horizon_days)
             return forecast._replace(**wait._asdict())

@@ -1,0 +1,128 @@
+"""The default MEDCAS: the network, blended with a wide path as far as validation patients bear it out."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import special
+from tqdm import tqdm
+
+from medcas_jax.inputs import encoding
+from medcas_jax.inputs.encoding import EncodedStays
+from medcas_jax.inputs.vocabulary import Vocabulary
+from medcas_jax.methods.contract import Fitted, Params, Problem
+from medcas_jax.methods.neural.network_method import NetworkMethod
+from medcas_jax.methods.wide import design
+from medcas_jax.methods.wide.path import Learning, Views, WidePath, fit_path
+from medcas_jax.model.heads import hazard_knots
+from medcas_jax.model.network import Outputs
+from medcas_jax.records.schema import Cohort
+from medcas_jax.records.weights import stay_weights
+
+_log = logging.getLogger(__name__)
+
+_WIDE = "wide/"
+_PREFIXES = {True: f"{_WIDE}coded/", False: f"{_WIDE}uncoded/"}
+_ROWS_AT_ONCE = 20_000
+_LEAST_CHANCE = 1e-7
+
+
+@dataclasses.dataclass(frozen=True)
+class DefaultMethod(NetworkMethod):
+    """With `wide` off, the network forecasts alone."""
+
+    wide: bool = True
+
+    def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
+        params, history = super().fit(problem, scratch, name)
+        if not self.wide:
+            return Fitted(params, history)
+        cohort, vocabulary = problem.cohort, problem.vocabulary
+        stays, knots = (
+            encoding.encode(cohort, vocabulary),
+            hazard_knots(cohort.rules.horizon_days).astype(float),
+        )
+        principal = _principal_groups(problem)
+        learning = Learning(
+            stays, vocabulary.feature_blocks(), stay_weights(cohort), knots, vocabulary.num_targets, principal
+        )
+        train, validation = (
+            rows[stays.has_wait[rows]] for rows in (problem.train_rows, problem.validation_rows)
+        )
+        network = _views(super().outputs(params, vocabulary, cohort, validation, visits=stays))
+        with tqdm(desc="Fitting the wide path", total=8, leave=False, disable=None) as bar:
+            paths = {
+                coded: fit_path(learning, train, validation, network if coded else None, bar.update)
+                for coded in _PREFIXES
+            }
+        shares = (f"{share:.0%}" for share in paths[True].shares)
+        _log.info(
+            "%s: the network's share of the blend is %s in readmission, %s in death and %s in groups.",
+            name,
+            *shares,
+        )
+        wide = {
+            _PREFIXES[coded] + key: values
+            for coded, path in paths.items()
+            for key, values in path.arrays().items()
+        }
+        return Fitted(params | wide, history)
+
+    def outputs(
+        self,
+        params: Params,
+        vocabulary: Vocabulary,
+        cohort: Cohort,
+        rows: np.ndarray,
+        internals: Sequence[str] = (),
+        visits: EncodedStays | None = None,
+    ) -> Any:
+        stays = encoding.encode(cohort, vocabulary) if visits is None else visits
+        own = {name: values for name, values in params.items() if not name.startswith(_WIDE)}
+        outputs = super().outputs(own, vocabulary, cohort, rows, internals, stays)
+        if not self.wide:
+            return outputs
+        views, is_coded, blocks = (
+            _views(outputs),
+            np.diff(cohort.codes.indptr)[rows] > 0,
+            vocabulary.feature_blocks(),
+        )
+        paths = {coded: WidePath.restore(params, prefix) for coded, prefix in _PREFIXES.items()}
+        principal = None if paths[True].principal is None else np.zeros_like(views.logits)
+        for coded, path in paths.items():
+            chosen = np.flatnonzero(is_coded == coded)
+            for part in (
+                chosen[first : first + _ROWS_AT_ONCE] for first in range(0, len(chosen), _ROWS_AT_ONCE)
+            ):
+                record = design.read(stays, rows[part], blocks, coded)
+                (views.log_rates[part], views.logits[part]), chances = path.blend(
+                    record, Views(*(view[part] for view in views))
+                )
+                if principal is not None:
+                    principal[part] = chances
+        slope = np.diff(views.log_rates) / np.diff(outputs.hazard.knots)[:, None]
+        return outputs._replace(
+            hazard=outputs.hazard._replace(log_rate=views.log_rates[..., :-1], slope=slope),
+            group_probs=special.expit(views.logits).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE),
+            principal_probs=principal,
+        )
+
+
+def _views(outputs: Outputs) -> Views:
+    hazard: Any = outputs.hazard
+    last = hazard.log_rate[..., -1:] + hazard.slope[..., -1:] * np.diff(hazard.knots)[:, None, -1:]
+    logits = special.logit(np.clip(np.asarray(outputs.group_probs), _LEAST_CHANCE, 1 - _LEAST_CHANCE))
+    return Views(np.concatenate([hazard.log_rate, last], axis=-1), logits)
+
+
+def _principal_groups(problem: Problem) -> np.ndarray | None:
+    """Each stay's first-listed group among the targets, if most training stays rank their diagnoses."""
+    cohort, code = problem.cohort, problem.cohort.stays["primary_code"].to_numpy()
+    has_choice = cohort.codes[problem.train_rows] @ cohort.is_target[cohort.code_groups].astype(int) > 1
+    if 2 * np.sum(code[problem.train_rows[has_choice]] >= 0) <= has_choice.sum():
+        return None
+    group = problem.vocabulary.group_ids(cohort)[cohort.code_groups[code]]
+    return np.where((code >= 0) & (group < problem.vocabulary.num_targets), group, -1)

@@ -1,0 +1,1 @@
+"""The default's wide path: regressions on the whole record, shrunk as the data says."""

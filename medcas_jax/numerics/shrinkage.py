@@ -1,0 +1,167 @@
+"""Regression weights whose shrinkage the data chooses, be the effects few and strong or many and weak.
+
+Each block of features has a prior that is a mixture of a narrow and a wide normal. Their widths and the share
+of wide ones are unknown, and are averaged over a grid. The posterior means come from expectation propagation
+(Minka, *Expectation Propagation for Approximate Bayesian Inference*), so no rows are set aside for tuning.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse, special
+from scipy.sparse.linalg import LinearOperator, cg
+
+DEVIATIONS = np.array([0.003, 0.01, 0.02, 0.04, 0.07, 0.12, 0.2, 0.35, 0.6, 1.0])
+"""The widths that a prior may have, in log odds or log hazard for each unit of a feature."""
+_WIDE_SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
+_STEP, _TOLERANCE, _MOST_STEPS = 0.8, 1e-3, 100
+_LEAST_RIDGE = 1 / DEVIATIONS[-1] ** 2
+_ROUNDS, _JITTER, _ROWS_AT_ONCE, _MOST_WEIGHED = 2, 1e-4, 4096, 100_000
+
+
+class Ridges(NamedTuple):
+    """The normal priors that stand in for the true ones, as precisions.
+
+    Attributes:
+        means: (F, K) those that give each weight its posterior mean.
+        variances: (F,) those that give a feature's weights their posterior variance, on average.
+    """
+
+    means: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def start(cls, features: int, outputs: int = 1) -> "Ridges":
+        precision = 1 / np.median(DEVIATIONS) ** 2
+        return cls(np.full((features, outputs), precision), np.full(features, precision))
+
+
+def _priors() -> np.ndarray:
+    """(widths, priors) the share of each width in each prior of the grid."""
+    single = np.eye(len(DEVIATIONS))
+    pairs = [
+        (narrow, wide) for narrow, wide in itertools.combinations(range(len(single)), 2) if wide > narrow + 1
+    ]
+    mixed = [
+        (1 - share) * single[narrow] + share * single[wide]
+        for narrow, wide in pairs
+        for share in _WIDE_SHARES
+    ]
+    return np.array([*single, *mixed], np.float32).T
+
+
+_PRIORS = _priors()
+# A single normal is as likely beforehand as all the mixtures together.
+_LOG_CHANCES = np.where(_PRIORS.max(axis=0) == 1, 0, np.log(len(DEVIATIONS) / _PRIORS.shape[1]))
+
+
+def covariance(columns: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
+    """The (F, F) covariance of the columns, with each row counted by its weight."""
+    shares = weights / weights.sum()
+    mean, total = np.float32(columns.T @ shares), np.zeros((columns.shape[1],) * 2)
+    for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(shares), _ROWS_AT_ONCE)):
+        centred = (columns[rows].toarray() - mean) * np.sqrt(shares[rows, None], dtype=np.float32)
+        total += centred.T @ centred
+    return total
+
+
+def refine(
+    covariance: np.ndarray,
+    information: float,
+    pull: np.ndarray,
+    blocks: np.ndarray,
+    usual: float,
+    ridges: Ridges,
+) -> tuple[np.ndarray, Ridges]:
+    """The (F, K) posterior means of K regressions whose log likelihoods are quadratic, and better ridges.
+
+    Args:
+        covariance: (F, F) of the features. Times `information`, it is the curvature of each log likelihood.
+        information: How much the data tells.
+        pull: (F, K) the gradients where all weights are zero.
+        blocks: (F,) whole numbers. The features of a block share a prior.
+        usual: The deviation that one block is expected to add to a score.
+        ridges: `Ridges.start`, or what a similar problem gave.
+    """
+    curvature, spreads = information * covariance, np.diag(covariance) / usual**2
+    weights = _solve(curvature, ridges.means, pull, np.zeros(pull.shape))
+    for _ in range(_ROUNDS):
+        # In units of each weight's own curvature, single precision is enough.
+        total = np.diag(curvature) + ridges.variances
+        scaled = (curvature * total**-0.5 * total[:, None] ** -0.5).astype(np.float32)
+        np.fill_diagonal(scaled, 1 + _JITTER)
+        factor = linalg.cholesky(scaled.T, lower=True, overwrite_a=True, check_finite=False)
+        inverse = linalg.lapack.strtri(factor, lower=True, overwrite_c=True)[0]
+        # What the data and all the other priors say of each weight.
+        precision = (total / np.einsum("ij,ij->j", inverse, inverse) - ridges.variances).clip(
+            0, np.diag(curvature)
+        )
+        shift, ridges = weights * (precision[:, None] + ridges.means), Ridges(*map(np.copy, ridges))
+        for own in (blocks == block for block in np.unique(blocks)):
+            for old, new in zip(
+                ridges, _ridges_of(precision[own], shift[own], spreads[own].sum()), strict=True
+            ):
+                old[own] = old[own] ** (1 - _STEP) * new**_STEP
+        weights = _solve(curvature, ridges.means, pull, weights)
+    return weights, ridges
+
+
+def step_lengths(
+    change: np.ndarray, curvature: np.ndarray, step: np.ndarray, covariance: np.ndarray, ridges: Ridges
+) -> np.ndarray:
+    """(K,) how much of a Newton step to take, where the likelihood bends more than its quadratic said.
+
+    Args:
+        change: (N, K) what the whole step does to each centred score.
+        curvature: (N, K) of the log likelihood in those scores.
+        step: (F, K) in the weights.
+        covariance: (F, F) that the step was worked out with.
+        ridges: On the weights.
+    """
+    penalty = np.sum(ridges.means * step**2, axis=0) + 1e-12
+    assumed = curvature.sum(axis=0) * np.sum(step * (covariance @ step), axis=0)
+    found = np.einsum("nk,nk->k", curvature * change, np.expm1(change.clip(-3, 3)))
+    return np.minimum((assumed + penalty) / (found + penalty), 1 / np.abs(step).max(axis=0).clip(1)).clip(
+        0, 1
+    )
+
+
+def _solve(curvature: np.ndarray, ridges: np.ndarray, pull: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """K ridge regressions at once, by conjugate gradients in units of each weight's own curvature."""
+    unit = (np.diag(curvature)[:, None] + ridges) ** -0.5
+
+    def times(point: np.ndarray) -> np.ndarray:
+        weights = unit * point.reshape(unit.shape)
+        return (unit * (curvature @ weights + ridges * weights)).ravel()
+
+    system = LinearOperator((unit.size, unit.size), times, dtype=float)
+    found = cg(system, (unit * pull).ravel(), (start / unit).ravel(), rtol=_TOLERANCE, maxiter=_MOST_STEPS)[0]
+    return unit * found.reshape(unit.shape)
+
+
+def _ridges_of(precision: np.ndarray, shift: np.ndarray, spread: float) -> Ridges:
+    """One block's ridges, from each weight's own normal likelihood.
+
+    Args:
+        precision: (F,) of those likelihoods.
+        shift: (F, K) their means, times that.
+        spread: The sum of the features' variances, over the variance that the block is expected to add.
+    """
+    variances = 1 / (precision[:, None] + DEVIATIONS**-2)
+    logs = shift[..., None] ** 2 * variances[:, None] + np.log(variances / DEVIATIONS**2)[:, None]
+    evidence = special.softmax(logs.reshape(-1, len(DEVIATIONS)) / 2, axis=1).clip(1e-25).astype(np.float32)
+    under_each = evidence[:: len(evidence) // _MOST_WEIGHED + 1] @ _PRIORS
+    doubt = np.sqrt(spread * DEVIATIONS**2 @ _PRIORS)
+    belief = special.softmax(_LOG_CHANCES - doubt + np.log(under_each).sum(axis=0, dtype=float))
+    belief = belief.astype(np.float32)
+    is_likely = belief > 1e-4  # Each weight's prior is then what all the others suggest.
+    prior = (belief[is_likely] / (evidence @ _PRIORS[:, is_likely])) @ _PRIORS[:, is_likely].T
+    shares = (evidence * prior).astype(float).reshape(logs.shape)
+    kept, second = (
+        np.einsum("fkm,fm->fk", shares, variances**power) / shares.sum(axis=2) for power in (1, 2)
+    )
+    variance = np.mean(kept + shift**2 * (second - kept**2).clip(0), axis=1)
+    return Ridges(
+        (1 / kept - precision[:, None]).clip(_LEAST_RIDGE), (1 / variance - precision).clip(_LEAST_RIDGE)
+    )

@@ -1,0 +1,142 @@
+"""The default's wide path, beside a network that knows nothing, so that nothing is compiled."""
+
+import numpy as np
+import pytest
+from scipy import sparse, special
+
+from benchmarks import accuracy, analyst
+from benchmarks.hospitals.patients import TIMES_DAYS, draw_hospital
+from medcas_jax.forecast import Forecast
+from medcas_jax.inputs import encoding
+from medcas_jax.methods.contract import Problem, split_rows
+from medcas_jax.methods.neural import waits
+from medcas_jax.methods.wide import design, path
+from medcas_jax.methods.wide.groups import OwnHistory
+from medcas_jax.methods.wide.hazard import Exposure, HazardFit
+from medcas_jax.model import point_process
+from medcas_jax.model.heads import hazard_knots
+from medcas_jax.records.loading import load_cohort
+from medcas_jax.records.splits import Split
+from medcas_jax.records.weights import stay_weights
+from tests.model.invented import random_visits
+
+KNOTS = hazard_knots(365.0).astype(float)
+
+
+@pytest.mark.parametrize("coded", [True, False])
+def test_the_record_agrees_with_a_loop(coded):
+    stays = random_visits([40, 1, 3, 7])
+    groups, rows = np.unpackbits(stays.groups, axis=1).astype(float), np.array([47, 0, 39, 5, 40, 5, 43, 30])
+    record = design.read(stays, rows, np.zeros(2, int), coded)
+    for place, row in enumerate(rows):
+        first = row - stays.position[row]
+        had = groups[first : row + 1] * np.append(np.ones(row - first), coded)[:, None]
+        is_new = had * (had.cumsum(axis=0) == 1)
+        days = np.array([np.expm1(stays.log_gap[stay + 1 : row + 1]).sum() for stay in range(first, row + 1)])
+        is_read = np.arange(len(had))[::-1] <= design.LOOK_BACK_STAYS
+        fading = np.exp(-days / 120) * is_read
+        expected = [had[-1], is_read @ had, np.minimum(fading[:-1] @ had[:-1], 1), fading @ is_new]
+        np.testing.assert_allclose([part[[place]].toarray()[0] for part in record[:4]], expected, atol=1e-5)
+        assert record.codes[[place]].sum() == coded * stays.codes[[row]].sum()
+
+
+def test_the_own_history_has_the_derivatives_of_its_dense_form():
+    stays, rng = random_visits([9, 4, 6]), np.random.default_rng(0)
+    history = OwnHistory.of(design.read(stays, np.arange(19), np.zeros(2, int), True), np.array([4, 0, 7]))
+    dense = np.stack([history.logits(np.tile(unit, (3, 1))) for unit in np.eye(7)], axis=2)
+    slope, curvature = rng.normal(size=(19, 3)), rng.random((19, 3))
+    gradient, hessian = history.newton(slope, curvature)
+    np.testing.assert_allclose(gradient, np.einsum("ng,ngk->gk", slope, dense), atol=1e-4)
+    np.testing.assert_allclose(hessian, np.einsum("ng,ngk,ngl->gkl", curvature, dense, dense), atol=1e-4)
+
+
+def test_a_rare_and_huge_effect_is_found_and_idle_columns_are_not():
+    rng = np.random.default_rng(0)
+    columns = np.float32(rng.random((6000, 40)) < np.append([0.02, 0.3], np.full(38, 0.2)))
+    days = rng.exponential(600 * np.exp(-columns[:, :2] @ [4.0, 0.6]))
+    exposure = Exposure.of(KNOTS, np.log1p(days.clip(max=365)), days < 365, np.ones(6000))
+    fit = HazardFit.start(KNOTS, np.zeros(40, int), 2)
+    fit.improve(sparse.csr_array(columns), exposure, 4)
+    base, *others = fit.model.log_rates(sparse.csr_array(np.eye(41, 40, -1)))[:, 4]  # At 14 days.
+    assert np.exp(base) / 15 == pytest.approx(1 / 600, rel=0.25)
+    np.testing.assert_allclose(others[:2] - base, [4.0, 0.6], rtol=0.15)
+    assert np.abs(others[2:] - base).max() < 0.08
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    hospital, split = draw_hospital(6, 5000), np.repeat(list(Split), [2200, 300, 2500])
+    cohort = load_cohort(hospital.records, covariates=hospital.covariates)
+    problem = Problem.of(cohort, split, 0)
+    stays, vocabulary = encoding.encode(cohort, problem.vocabulary), problem.vocabulary
+    principal = np.where(stays.groups.any(axis=1), np.unpackbits(stays.groups, axis=1).argmax(axis=1), -1)
+    learning = path.Learning(
+        stays, vocabulary.feature_blocks(), stay_weights(cohort), KNOTS, vocabulary.num_targets, principal
+    )
+
+    def ignorant(rows):
+        return path.Views(
+            np.full((len(rows), 2, len(KNOTS)), -3.0), np.full((len(rows), vocabulary.num_targets), -2.0)
+        )
+
+    rows, found = split_rows(cohort, split, Split.TEST), {}
+    for coded in (True, False):
+        network = ignorant(problem.validation_rows) if coded else None
+        arrays = path.fit_path(
+            learning, problem.train_rows, problem.validation_rows, network, lambda: None
+        ).arrays()
+        views, chances = path.WidePath.restore(arrays, "").blend(
+            design.read(stays, rows, learning.blocks, coded), ignorant(rows)
+        )
+        rates = np.float32(views.log_rates)
+        hazard = point_process.Hazard(
+            np.tile(np.float32(KNOTS), (len(rows), 1)),
+            rates[..., :-1],
+            np.diff(rates) / np.float32(np.diff(KNOTS)),
+        )
+        risks = waits.summarise(hazard, TIMES_DAYS, 365.0).readmitted
+        found[coded] = Forecast(
+            rows,
+            TIMES_DAYS,
+            vocabulary.target_names,
+            special.expit(views.logits),
+            risks,
+            principal_probs=chances,
+        )
+    return hospital, problem, learning, found
+
+
+def test_it_is_nearer_the_truth_than_tuned_logistic_regression(fitted):
+    hospital, problem, _, found = fitted
+    theirs = analyst.forecast(analyst.LEARNERS["logistic"], problem, found[True].rows, TIMES_DAYS)
+    ours, theirs = (
+        accuracy.excess_log_loss(hospital.truth, problem.cohort, one) for one in (found[True], theirs)
+    )
+    assert all(ours[name] < 0.7 * theirs[name] for name in accuracy.OUTCOMES), (ours, theirs)
+
+
+def test_stays_that_are_not_yet_coded_keep_their_mean_risks_and_chances(fitted):
+    coded, uncoded = fitted[3].values()
+    np.testing.assert_allclose(uncoded.readmitted.mean(axis=0), coded.readmitted.mean(axis=0), rtol=0.05)
+    assert uncoded.group_probs.mean() == pytest.approx(coded.group_probs.mean(), rel=0.05)
+    assert np.corrcoef(uncoded.readmitted[:, 0], coded.readmitted[:, 0])[0, 1] > 0.3
+
+
+def test_the_principal_diagnosis_is_calibrated_and_beats_its_base_rates(fitted):
+    *_, learning, found = fitted
+    following = learning.stays.next_stay[found[True].rows]
+    chances, truth = (
+        found[True].principal_probs[following >= 0],
+        learning.principal[following[following >= 0]],
+    )
+    assert (found[True].principal_probs <= found[True].group_probs + 1e-6).all()
+    rates = np.bincount(truth, minlength=chances.shape[1]) / len(truth)
+    np.testing.assert_allclose(chances.mean(axis=0), rates, atol=0.03)
+    assert np.log(chances[np.arange(len(truth)), truth]).mean() > np.log(rates[truth]).mean() + 0.1
+
+
+@pytest.mark.parametrize(("truth", "least", "most"), [(0.0, 0, 0.05), (1.0, 0.9, 1)])
+def test_the_network_gets_the_share_that_validation_bears_out(truth, least, most):
+    network = np.random.default_rng(0).normal(size=2000)
+    share = path._share(lambda scores: -np.sum((scores - truth * network) ** 2) / 2, 0 * network, network)
+    assert least <= share <= most
