@@ -1,12 +1,16 @@
 """The default MEDCAS: the network, blended with a wide path as far as validation patients bear it out."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 from scipy import special
 from tqdm import tqdm
 
@@ -37,9 +41,8 @@ class DefaultMethod(NetworkMethod):
     wide: bool = True
 
     def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
-        params, history = super().fit(problem, scratch, name)
         if not self.wide:
-            return Fitted(params, history)
+            return super().fit(problem, scratch, name)
         cohort, vocabulary = problem.cohort, problem.vocabulary
         stays, knots = (
             encoding.encode(cohort, vocabulary),
@@ -52,12 +55,14 @@ class DefaultMethod(NetworkMethod):
         train, validation = (
             rows[stays.has_wait[rows]] for rows in (problem.train_rows, problem.validation_rows)
         )
-        network = _views(super().outputs(params, vocabulary, cohort, validation, visits=stays))
-        with tqdm(desc="Fitting the wide path", total=8, leave=False, disable=None) as bar:
-            paths = {
-                coded: fit_path(learning, train, validation, network if coded else None, bar.update)
-                for coded in _PREFIXES
-            }
+        with _beside_training(learning, train, validation) as finish:
+            params, history = super().fit(problem, scratch, name)
+            network = _views(super().outputs(params, vocabulary, cohort, validation, visits=stays))
+            (path, trials), (uncoded, _) = finish()
+        paths = {
+            True: path._replace(shares=np.array([trial.share(network) for trial in trials])),
+            False: uncoded,
+        }
         shares = (f"{share:.0%}" for share in paths[True].shares)
         _log.info(
             "%s: the network's share of the blend is %s in readmission, %s in death and %s in groups.",
@@ -109,6 +114,29 @@ class DefaultMethod(NetworkMethod):
             group_probs=special.expit(views.logits).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE),
             principal_probs=principal,
         )
+
+
+@contextlib.contextmanager
+def _beside_training(
+    learning: Learning, train: np.ndarray, validation: np.ndarray
+) -> Iterator[Callable[[], list]]:
+    """Fits the coded and the uncoded path on half the cores, since compiling a network leaves some idle."""
+    stopped, blas = threading.Event(), threadpoolctl.ThreadpoolController().select(user_api="blas")
+    threads = max([2, *(library["num_threads"] for library in blas.info())]) // 2
+
+    def advance() -> None:
+        if stopped.is_set():
+            raise CancelledError
+
+    with blas.limit(limits=threads), ThreadPoolExecutor(1) as pool:
+        fits = [pool.submit(fit_path, learning, train, validation, coded, advance) for coded in (True, False)]
+        try:
+            yield lambda: [
+                fit.result() for fit in tqdm(fits, "Fitting the wide path", leave=False, disable=None)
+            ]
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def _views(outputs: Outputs) -> Views:

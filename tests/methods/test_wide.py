@@ -81,10 +81,11 @@ def fitted():
 
     rows, found = split_rows(cohort, split, Split.TEST), {}
     for coded in (True, False):
-        network = ignorant(problem.validation_rows) if coded else None
-        arrays = path.fit_path(
-            learning, problem.train_rows, problem.validation_rows, network, lambda: None
-        ).arrays()
+        wide, trials = path.fit_path(
+            learning, problem.train_rows, problem.validation_rows, coded, lambda: None
+        )
+        assert all(trial.share(ignorant(problem.validation_rows)) < 0.05 for trial in trials)
+        arrays = wide.arrays()
         views, chances = path.WidePath.restore(arrays, "").blend(
             design.read(stays, rows, learning.blocks, coded), ignorant(rows)
         )
@@ -138,5 +139,8 @@ def test_the_principal_diagnosis_is_calibrated_and_beats_its_base_rates(fitted):
 @pytest.mark.parametrize(("truth", "least", "most"), [(0.0, 0, 0.05), (1.0, 0.9, 1)])
 def test_the_network_gets_the_share_that_validation_bears_out(truth, least, most):
     network = np.random.default_rng(0).normal(size=2000)
-    share = path._share(lambda scores: -np.sum((scores - truth * network) ** 2) / 2, 0 * network, network)
+    trial = path.Trial(
+        0 * network, lambda scores: -np.sum((scores - truth * network) ** 2) / 2, lambda views: views
+    )
+    share = trial.share(network)
     assert least <= share <= most

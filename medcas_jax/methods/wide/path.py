@@ -1,5 +1,6 @@
 """The whole wide path: both hazards, the groups and the principal diagnosis, and the network's shares."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -93,27 +94,44 @@ class WidePath(NamedTuple):
         return cls._make([*map(part, cls._fields, kinds), arrays[f"{prefix}shares"]])
 
 
+class Trial(NamedTuple):
+    """One part's scores for the validation stays, from before it learned from them.
+
+    Attributes:
+        scores: Log hazards or logits.
+        log_likelihood: Of what happened, given such scores.
+        pick: The same scores, out of the network's views.
+    """
+
+    scores: np.ndarray
+    log_likelihood: Callable[[np.ndarray], Any]
+    pick: Callable[[Views], np.ndarray]
+
+    def share(self, network: Views) -> float:
+        """The posterior mean of the network's share in a blend."""
+        change = self.pick(network) - self.scores
+        evidence = np.array([self.log_likelihood(self.scores + share * change) for share in _SHARES], float)
+        deviation = np.sqrt(np.mean(change**2)) if change.size else np.inf
+        return float(_SHARES @ special.softmax(evidence - min(deviation / _USUAL_CHANGE, 1e3) * _SHARES))
+
+
 def fit_path(
-    learning: Learning,
-    train: np.ndarray,
-    validation: np.ndarray,
-    network: Views | None,
-    advance: Callable[[], Any],
-) -> WidePath:
-    """Fits on `train`, weighs the network on `validation`, and then learns from both.
+    learning: Learning, train: np.ndarray, validation: np.ndarray, coded: bool, advance: Callable[[], Any]
+) -> tuple[WidePath, list[Trial]]:
+    """Fits on `train`, makes the trials that will set the `shares`, and then learns from `validation` too.
 
     Args:
         learning: The data.
-        train: Stays that the network learned from.
-        validation: Stays that it did not.
-        network: Its views of those. With none, the path is for stays not yet coded, and stands alone.
-        advance: Called after each of the four parts.
+        train: Stays that the network learns from.
+        validation: Stays that it does not.
+        coded: If not, the path is for stays not yet coded. It stands alone, and has no trials.
+        advance: Called between the parts. It may raise, to stop the work.
     """
-    stays, rows, coded = learning.stays, np.append(train, validation), network is not None
+    stays, rows = learning.stays, np.append(train, validation)
     is_train, record = np.arange(len(rows)) < len(train), design.read(stays, rows, learning.blocks, coded)
     layout = Design.learn(record, learning.blocks, (stays.cause[rows] == 0) / (1 + stays.log_days[rows]))
     columns, blocks, weights = layout.matrix(record), layout.blocks, learning.weights[rows]
-    shares, hazards = np.zeros(3), []
+    trials, hazards = [], []
     for cause in (0, 1):
         whole = Exposure.of(learning.knots, stays.log_days[rows], stays.cause[rows] == cause, weights)
         first, held = (
@@ -121,10 +139,11 @@ def fit_path(
         )
         is_main = coded and cause == 0
         fit = HazardFit.start(learning.knots, blocks, 2 if is_main else 1)
-        if network:
+        if coded:
             fit.improve(columns[is_train], first, 3 if is_main else 2)
             own = fit.model.log_rates(columns[~is_train])
-            shares[cause] = _share(held.log_likelihood, own, network.log_rates[:, cause])
+            trials.append(Trial(own, held.log_likelihood, functools.partial(_cause_of, cause)))
+            advance()
         fit.improve(columns, whole, 2 if coded else 3)
         hazards.append(fit.model)
         advance()
@@ -144,14 +163,17 @@ def fit_path(
     early = labelled(outcomes, has_next & (is_train | (not coded)))
     groups = start(early, _FOR_GROUPS if coded else (Block.OWN,))
     groups.improve(early, 4, 3 if coded else 1)
-    if network:
+    if coded:
         is_held, modelled = has_next & ~is_train, groups.model.groups
         happened = outcomes[is_held][:, modelled].toarray()
-        shares[2] = _share(
-            lambda logits: weights[is_held] @ np.sum(happened * logits - np.logaddexp(0, logits), axis=1),
-            groups.model.logits(record.only(is_held), columns[is_held]),
-            network.logits[has_next[~is_train]][:, modelled],
+        trials.append(
+            Trial(
+                groups.model.logits(record.only(is_held), columns[is_held]),
+                lambda logits: weights[is_held] @ np.sum(happened * logits - np.logaddexp(0, logits), axis=1),
+                lambda views: views.logits[has_next[~is_train]][:, modelled],
+            )
         )
+        advance()
         groups.improve(labelled(outcomes, has_next), 0, 2)
     advance()
 
@@ -166,11 +188,8 @@ def fit_path(
         fitted.improve(ranked, 4, 3 if coded else 1)
         principal = fitted.model
     advance()
-    return WidePath(layout, hazards[0], hazards[1], groups.model, principal, shares)
+    return WidePath(layout, hazards[0], hazards[1], groups.model, principal, np.zeros(3)), trials
 
 
-def _share(log_likelihood: Callable[[np.ndarray], Any], own: np.ndarray, network: np.ndarray) -> float:
-    """The posterior mean of the network's share in a blend, given the validation patients."""
-    evidence = np.array([log_likelihood(own + share * (network - own)) for share in _SHARES], float)
-    deviation = np.sqrt(np.mean((network - own) ** 2)) if own.size else np.inf
-    return float(_SHARES @ special.softmax(evidence - min(deviation / _USUAL_CHANGE, 1e3) * _SHARES))
+def _cause_of(cause: int, views: Views) -> np.ndarray:
+    return views.log_rates[:, cause]
