@@ -39,6 +39,7 @@ class DefaultMethod(NetworkMethod):
     """With `wide` off, the network forecasts alone."""
 
     wide: bool = True
+    memory: design.Memory = dataclasses.field(default_factory=design.Memory)
 
     def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
         if not self.wide:
@@ -50,7 +51,13 @@ class DefaultMethod(NetworkMethod):
         )
         principal = _principal_groups(problem)
         learning = Learning(
-            stays, vocabulary.feature_blocks(), stay_weights(cohort), knots, vocabulary.num_targets, principal
+            stays,
+            vocabulary.feature_blocks(),
+            stay_weights(cohort),
+            knots,
+            vocabulary.num_targets,
+            principal,
+            self.memory,
         )
         train, validation = (
             rows[stays.has_wait[rows]] for rows in (problem.train_rows, problem.validation_rows)
@@ -102,7 +109,7 @@ class DefaultMethod(NetworkMethod):
             for part in (
                 chosen[first : first + _ROWS_AT_ONCE] for first in range(0, len(chosen), _ROWS_AT_ONCE)
             ):
-                record = design.read(stays, rows[part], blocks, coded)
+                record = design.read(stays, rows[part], blocks, self.memory, coded)
                 (views.log_rates[part], views.logits[part]), chances = path.blend(
                     record, Views(*(view[part] for view in views))
                 )

@@ -21,19 +21,20 @@ from medcas_jax.records.weights import stay_weights
 from tests.model.invented import random_visits
 
 KNOTS = hazard_knots(365.0).astype(float)
+MEMORY = design.Memory()
 
 
 @pytest.mark.parametrize("coded", [True, False])
 def test_the_record_agrees_with_a_loop(coded):
     stays = random_visits([40, 1, 3, 7])
     groups, rows = np.unpackbits(stays.groups, axis=1).astype(float), np.array([47, 0, 39, 5, 40, 5, 43, 30])
-    record = design.read(stays, rows, np.zeros(2, int), coded)
+    record = design.read(stays, rows, np.zeros(2, int), MEMORY, coded)
     for place, row in enumerate(rows):
         first = row - stays.position[row]
         had = groups[first : row + 1] * np.append(np.ones(row - first), coded)[:, None]
         is_new = had * (had.cumsum(axis=0) == 1)
         days = np.array([np.expm1(stays.log_gap[stay + 1 : row + 1]).sum() for stay in range(first, row + 1)])
-        is_read = np.arange(len(had))[::-1] <= design.LOOK_BACK_STAYS
+        is_read = np.arange(len(had))[::-1] <= MEMORY.earlier_stays
         fading = np.exp(-days / 120) * is_read
         expected = [had[-1], is_read @ had, np.minimum(fading[:-1] @ had[:-1], 1), fading @ is_new]
         np.testing.assert_allclose([part[[place]].toarray()[0] for part in record[:4]], expected, atol=1e-5)
@@ -42,7 +43,9 @@ def test_the_record_agrees_with_a_loop(coded):
 
 def test_the_own_history_has_the_derivatives_of_its_dense_form():
     stays, rng = random_visits([9, 4, 6]), np.random.default_rng(0)
-    history = OwnHistory.of(design.read(stays, np.arange(19), np.zeros(2, int), True), np.array([4, 0, 7]))
+    history = OwnHistory.of(
+        design.read(stays, np.arange(19), np.zeros(2, int), MEMORY, True), np.array([4, 0, 7])
+    )
     dense = np.stack([history.logits(np.tile(unit, (3, 1))) for unit in np.eye(7)], axis=2)
     slope, curvature = rng.normal(size=(19, 3)), rng.random((19, 3))
     gradient, hessian = history.newton(slope, curvature)
@@ -71,7 +74,13 @@ def fitted():
     stays, vocabulary = encoding.encode(cohort, problem.vocabulary), problem.vocabulary
     principal = np.where(stays.groups.any(axis=1), np.unpackbits(stays.groups, axis=1).argmax(axis=1), -1)
     learning = path.Learning(
-        stays, vocabulary.feature_blocks(), stay_weights(cohort), KNOTS, vocabulary.num_targets, principal
+        stays,
+        vocabulary.feature_blocks(),
+        stay_weights(cohort),
+        KNOTS,
+        vocabulary.num_targets,
+        principal,
+        MEMORY,
     )
 
     def ignorant(rows):
@@ -87,7 +96,7 @@ def fitted():
         assert all(trial.share(ignorant(problem.validation_rows)) < 0.05 for trial in trials)
         arrays = wide.arrays()
         views, chances = path.WidePath.restore(arrays, "").blend(
-            design.read(stays, rows, learning.blocks, coded), ignorant(rows)
+            design.read(stays, rows, learning.blocks, MEMORY, coded), ignorant(rows)
         )
         rates = np.float32(views.log_rates)
         hazard = point_process.Hazard(

@@ -1,5 +1,6 @@
 """What the wide path reads at each discharge: sparse columns, in blocks that are shrunk alike."""
 
+import dataclasses
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,16 +9,31 @@ from scipy import sparse
 from medcas_jax.inputs.encoding import EncodedStays
 from medcas_jax.inputs.vocabulary import Block
 from medcas_jax.numerics.ragged import ranges
+from medcas_jax.settings import Count, Positive
 
-# A saved run's weights are for these, so they are part of its format.
-LOOK_BACK_STAYS = 24
-_FADE_DAYS, _COUNT_FADE_DAYS = 120.0, (30.0, 180.0, 1000.0)
-_NUMBER_SCALE, _MOST_DEVIATIONS = 0.5, 4.0  # A number then varies about as much as a common group.
-
-_MOST_GROUPS, _MOST_CODES, _MOST_CURVES, _FEWEST_ROWS = 300, 500, 24, 20
+_NUMBER_SCALE = 0.5  # A number then varies about as much as a common group.
+_MOST_SCORE, _NO_STEP = 2.0, 4.0
+_MOST_GROUPS, _MOST_CURVES, _FEWEST_ROWS = 300, 24, 20
 _STEP_QUANTILES = (0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92)
 NOW, EVER, RECENT, NEW, CODES, STEPS, SQUARES = range(len(Block), len(Block) + 7)
 """The blocks that follow those of `Block`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """How much of a record the wide path reads.
+
+    Attributes:
+        earlier_stays: How many stays before the latest. It bounds the work for a very long history.
+        fade_days: How fast a group of an earlier stay fades: between a relapse's weeks and a year.
+        count_fade_days: The same for three counts of earlier stays: of weeks, months and years.
+        codes: How many of the commonest codes count beyond their groups.
+    """
+
+    earlier_stays: Count = 24
+    fade_days: Positive = 120.0
+    count_fade_days: tuple[Positive, Positive, Positive] = (30.0, 180.0, 1000.0)
+    codes: Count = 500
 
 
 class Record(NamedTuple):
@@ -53,7 +69,7 @@ def groups_of(stays: EncodedStays, rows: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(bit), np.float32), cells), (len(rows), 8 * packed.shape[1]))
 
 
-def read(stays: EncodedStays, rows: np.ndarray, blocks: np.ndarray, coded: bool) -> Record:
+def read(stays: EncodedStays, rows: np.ndarray, blocks: np.ndarray, memory: Memory, coded: bool) -> Record:
     """The record at each of `rows`. If not `coded`, as it is before that stay's codes and note are written.
 
     `blocks` is the `Block` of each of the encoded features.
@@ -69,7 +85,7 @@ def read(stays: EncodedStays, rows: np.ndarray, blocks: np.ndarray, coded: bool)
     )[1]
     new = sparse.csr_array((np.ones(len(firsts), np.float32), (stay[firsts], group[firsts])), groups.shape)
 
-    back = np.minimum(position, LOOK_BACK_STAYS)
+    back = np.minimum(position, memory.earlier_stays)
     own, earlier = np.repeat(np.arange(len(rows)), back), ranges(place - back, back)
     clock = np.cumsum(np.expm1(stays.log_gap[seen], dtype=float))
     days = clock[place[own]] - clock[earlier]
@@ -77,18 +93,18 @@ def read(stays: EncodedStays, rows: np.ndarray, blocks: np.ndarray, coded: bool)
     def summed(weights: np.ndarray, matrix: sparse.csr_array) -> sparse.csr_array:
         return sparse.csr_array((weights.astype(np.float32), (own, earlier)), (len(rows), len(seen))) @ matrix
 
-    now, new_now, codes = groups[place], new[place], stays.codes[rows, :_MOST_CODES].astype(np.float32)
+    now, new_now, codes = groups[place], new[place], stays.codes[rows, : memory.codes].astype(np.float32)
     features = stays.features[rows]
     if not coded:
         now, new_now, codes = (
             sparse.csr_array(part.shape, dtype=np.float32) for part in (now, new_now, codes)
         )
         features = features * (blocks != Block.NOTES)
-    counts, fading = summed(np.ones(len(own)), groups) + now, np.exp(-days / _FADE_DAYS)
+    counts, fading = summed(np.ones(len(own)), groups) + now, np.exp(-days / memory.fade_days)
     repeated = now.multiply(groups[np.maximum(place - 1, 0)]).sum(axis=1) / np.maximum(now.sum(axis=1), 1)
     history = [
         *(np.where(position > 0, values, np.nan) for values in (stays.log_gap[rows], repeated)),
-        *(np.log1p(np.bincount(own, np.exp(-days / fade), len(rows))) for fade in _COUNT_FADE_DAYS),
+        *(np.log1p(np.bincount(own, np.exp(-days / fade), len(rows))) for fade in memory.count_fade_days),
         *(np.log1p(np.diff(matrix.indptr)) for matrix in (now, counts)),
         position == 0,
     ]
@@ -102,6 +118,7 @@ class Design(NamedTuple):
 
     Attributes:
         centres: Of each number, and `scales` what it is then multiplied by. A flag is left as it is.
+        limit: (1,) the size to which those scores are clipped.
         curved: The numbers that also have a square and steps, so that they may bend or have a threshold.
         thresholds: (curved, steps) where those steps are.
         kept: Which of all these columns vary in enough rows.
@@ -110,6 +127,7 @@ class Design(NamedTuple):
 
     centres: np.ndarray
     scales: np.ndarray
+    limit: np.ndarray
     curved: np.ndarray
     thresholds: np.ndarray
     kept: np.ndarray
@@ -124,7 +142,8 @@ class Design(NamedTuple):
         is_number = ~is_flag & (deviations > 1e-6)
         centres = np.where(is_number, numbers.mean(axis=0, dtype=float).filled(0), 0)
         scales = np.where(is_number, _NUMBER_SCALE / np.maximum(deviations, 1e-6), is_flag)
-        scores = _scores(record, centres, scales)
+        limit = np.array([_MOST_SCORE])
+        scores = _scores(record, centres, scales, limit)
         blocks = np.pad(blocks, (0, len(scales) - len(blocks)), constant_values=Block.OWN)
         bearing = np.abs((outcome - outcome.mean()) @ scores) + np.where(blocks == Block.OWN, len(outcome), 0)
         curved = np.argsort(-bearing * is_number, kind="stable")[: np.clip(is_number.sum(), 1, _MOST_CURVES)]
@@ -137,7 +156,7 @@ class Design(NamedTuple):
         thresholds = np.where(
             np.diff(below, prepend=-np.inf) > 0,
             np.maximum((below + above) / 2, below + 5e-5),
-            _MOST_DEVIATIONS,
+            _NO_STEP,
         )
         parts = _columns(record, scores, curved, thresholds)
         kinds = np.concatenate(
@@ -148,17 +167,18 @@ class Design(NamedTuple):
         for kind in (NOW, EVER, RECENT, NEW):
             own = np.flatnonzero(kinds == kind)
             is_kept[own[np.argsort(-rows[own], kind="stable")[_MOST_GROUPS:]]] = False
-        return cls(centres, scales, curved, thresholds, np.flatnonzero(is_kept), kinds[is_kept])
+        return cls(centres, scales, limit, curved, thresholds, np.flatnonzero(is_kept), kinds[is_kept])
 
     def matrix(self, record: Record) -> sparse.csr_array:
         """Rows by the columns that are kept."""
-        parts = _columns(record, _scores(record, self.centres, self.scales), self.curved, self.thresholds)
+        parts = _columns(
+            record, _scores(record, self.centres, self.scales, self.limit), self.curved, self.thresholds
+        )
         return sparse.hstack(parts, "csr", np.float32)[:, self.kept]
 
 
-def _scores(record: Record, centres: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    most = _NUMBER_SCALE * _MOST_DEVIATIONS
-    return np.nan_to_num((record.numbers - centres) * scales).clip(-most, most).astype(np.float32)
+def _scores(record: Record, centres: np.ndarray, scales: np.ndarray, limit: np.ndarray) -> np.ndarray:
+    return np.nan_to_num((record.numbers - centres) * scales).clip(-limit, limit).astype(np.float32)
 
 
 def _columns(

@@ -31,6 +31,7 @@ class Learning(NamedTuple):
         knots: Of the hazards.
         num_targets: How many groups are forecast.
         principal: Each stay's first-listed group, or -1. `None` where the records do not rank diagnoses.
+        memory: How much of a record is read.
     """
 
     stays: EncodedStays
@@ -39,6 +40,7 @@ class Learning(NamedTuple):
     knots: np.ndarray
     num_targets: int
     principal: np.ndarray | None
+    memory: design.Memory
 
 
 class Views(NamedTuple):
@@ -128,7 +130,10 @@ def fit_path(
         advance: Called between the parts. It may raise, to stop the work.
     """
     stays, rows = learning.stays, np.append(train, validation)
-    is_train, record = np.arange(len(rows)) < len(train), design.read(stays, rows, learning.blocks, coded)
+    is_train, record = (
+        np.arange(len(rows)) < len(train),
+        design.read(stays, rows, learning.blocks, learning.memory, coded),
+    )
     layout = Design.learn(record, learning.blocks, (stays.cause[rows] == 0) / (1 + stays.log_days[rows]))
     columns, blocks, weights = layout.matrix(record), layout.blocks, learning.weights[rows]
     trials, hazards = [], []
