@@ -76,7 +76,7 @@ def simulate(
     events: str | Path | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """Invents a hospital's records, in the plain format.
+    """Invents a hospital's records, in the plain format, with short discharge notes.
 
     Args:
         num_patients: By default 3,000, or the shape's own number.
@@ -87,6 +87,7 @@ def simulate(
         events: Another, for the results, drugs and other visits.
         overwrite: Whether to replace an earlier file of ours.
     """
+    from medcas_jax.simulation.discharge_notes import with_notes
     from medcas_jax.simulation.events import simulate_events
     from medcas_jax.simulation.hospital import simulate_hospital
     from medcas_jax.simulation.psychiatric import simulate_psychiatric_unit
@@ -108,6 +109,7 @@ def simulate(
         ownership.require_free_file(path, (), overwrite)
     given: dict[str, Any] = {"seed": seed} | ({"num_patients": num_patients} if num_patients else {})
     records = simulate_psychiatric_unit(**given) if notes else simulate_hospital(**given, shape=shape)
+    records = records if notes or shape else with_notes(records, seed)
     for name, path in paths.items():
         table = records if name == "out" else simulate_events(records, seed)
         if path.suffix.lower() == ".csv":

@@ -196,10 +196,11 @@ def _read_demo(options: ReadOptions, covariates: Sequence[str]) -> Source:
 
         name, frame = "a simulated psychiatric unit", simulate_psychiatric_unit()
     else:
+        from medcas_jax.simulation.discharge_notes import with_notes
         from medcas_jax.simulation.events import simulate_events
         from medcas_jax.simulation.hospital import simulate_hospital
 
-        name, frame = "a simulated hospital", simulate_hospital()
+        name, frame = "a simulated hospital", with_notes(simulate_hospital())
         options = dataclasses.replace(options, events=simulate_events(frame))
     _log.warning("Using %s: its patients are invented. Give --data to use your own records.", name)
     source = plain.read(dataclasses.replace(options, data=frame), covariates)

@@ -153,7 +153,7 @@ class CohortRules:
 
     def unread(self, dataset: str | None) -> set[str]:
         """Which of `INPUTS` are not learned from. A database's notes run to gigabytes, and must be named."""
-        usual = INPUTS if dataset == "csv" else ("codes", "events")
+        usual = INPUTS if dataset in ("csv", "demo") else ("codes", "events")
         return set(INPUTS) - set((self.inputs or usual) if self.traits.reads_inputs else ["codes"])
 
     @property

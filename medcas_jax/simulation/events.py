@@ -57,9 +57,8 @@ _DAY = pd.Timedelta(days=1)
 def simulate_events(records: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     """Invents the events of `simulate_hospital`'s records: `patient_id`, `time`, `code` and `value`."""
     rng = np.random.default_rng([seed, 1])
-    visit = records.groupby(["patient_id", "visit_id"], sort=False).ngroup().to_numpy()
-    visits = records[~pd.Series(visit).duplicated().to_numpy()].reset_index(drop=True)
-    has, patient = _conditions(records, visit, visits), pd.factorize(visits["patient_id"])[0]
+    visits, has = conditions_by_visit(records)
+    patient = pd.factorize(visits["patient_id"])[0]
     length_days = ((visits["discharge_time"].fillna(END) - visits["admit_time"]) / _DAY).to_numpy()
     parts = []
 
@@ -90,11 +89,13 @@ def simulate_events(records: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     return pd.concat(parts).sort_values(["patient_id", "time"], kind="stable", ignore_index=True)
 
 
-def _conditions(records: pd.DataFrame, visit: np.ndarray, visits: pd.DataFrame) -> pd.DataFrame:
-    """Visits by the names of their reasons and of the chronic conditions so far."""
+def conditions_by_visit(records: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each visit's first row, and visits by the names of their reasons and chronic conditions so far."""
+    visit = records.groupby(["patient_id", "visit_id"], sort=False).ngroup().to_numpy()
+    visits = records[~pd.Series(visit).duplicated().to_numpy()]
     group = pd.Series(tables().code_groups, tables().code_names)
     found = group.reindex(records["code"]).to_numpy()
     has = pd.DataFrame(
         {name: np.bincount(visit, found == group[one.code]) > 0 for name, one in (CHRONIC | REASONS).items()}
     )
-    return has.assign(**has[list(CHRONIC)].groupby(visits["patient_id"]).cummax())
+    return visits, has.assign(**has[list(CHRONIC)].groupby(visits["patient_id"].array).cummax())
