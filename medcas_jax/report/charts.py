@@ -173,7 +173,8 @@ def histogram(
     data = np.asarray(values, float)
     data = data[np.isfinite(data)]
     if isinstance(bins, int):
-        span = (data.min(), data.max()) if len(data) else (0, 1)
+        low, high = (data.min(), data.max()) if len(data) else (0, 1)
+        span = ticker.MaxNLocator().nonsingular(low, high) if np.isclose(low, high) else (low, high)
         bins = list(ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(*span))
     counts, edges = np.histogram(data, bins)
     cuts = pooled_cuts(counts) if hide_small else np.arange(len(edges))

@@ -67,3 +67,9 @@ def test_charts_of_next_to_nothing_are_drawn(values):
         charts.dots(labels, [Interval(value) for value in values], "x"),
     ):
         assert re.fullmatch("<svg viewBox.*>x</text>.*</svg> ?", drawing.svg)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.153, 1500.0])
+def test_a_histogram_of_equal_values_has_ticks_that_can_be_read(value):
+    ticks = re.findall(r">([^<]*\d[^<]*)</text>", charts.histogram([value] * 20, "x").svg)
+    assert ticks and max(map(len, ticks)) <= 6
