@@ -5,8 +5,6 @@ Data is a DataFrame in the plain format, a path or a `Cohort`. Further keywords 
 `allow_changes` names them. `out` names where to write, and `overwrite` lets an earlier result of ours go.
 """
 
-import dataclasses
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,33 +12,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medcas_jax.api import forecasting, outputs
-from medcas_jax.api.scoring import write_assessment
+from medcas_jax.api import forecasting, outputs, scoring
 from medcas_jax.errors import UserError
-from medcas_jax.evaluation import score
-from medcas_jax.evaluation.findings import AGAINST
-from medcas_jax.evaluation.scores import Scores
 from medcas_jax.forecast import Forecast
 from medcas_jax.prediction import embeddings, sampling
 from medcas_jax.prediction.calls import CallRules, coming_weeks
 from medcas_jax.prediction.reasons import Reasons
 from medcas_jax.prediction.table import Contents
 from medcas_jax.records.loading import Data
-from medcas_jax.records.locations import input_paths, origin_of
+from medcas_jax.records.locations import input_paths
 from medcas_jax.records.options import Date
 from medcas_jax.records.schema import Cohort
-from medcas_jax.runs import assessment, reading, samples, saving
-from medcas_jax.runs.assessment import Assessment
-from medcas_jax.runs.checkup import check_up
+from medcas_jax.runs import reading, saving
 from medcas_jax.runs.run import Run
-from medcas_jax.runs.samples import Sample
 from medcas_jax.runs.window import Window
-from medcas_jax.storage import output
 from medcas_jax.storage.output import Out
 from medcas_jax.tables.reading import Tabular
 from medcas_jax.training import devices
-
-_log = logging.getLogger(__name__)
 
 
 class Model:
@@ -269,23 +257,14 @@ class Model:
 
         Returns:
             A row a metric: the `estimate`, and `low` and `high` of its 95% interval. With `against`, also
-            that model's estimate, and the paired `difference`, `difference_low` and `difference_high`. With
-            `out`, `attrs` has the `folder`, and a `summary` to print.
+            that model's estimate, and the paired `difference`, `difference_low` and `difference_high`. In
+            `attrs`, `inputs` and `coding` are as in `metrics.json`. With `out`, it has the `folder` too,
+            and a `summary` to print.
         """
         window = Window.read(since, until, index_diagnoses, principal_diagnoses, options.get("date_order"))
         other = load(against) if isinstance(against, str | Path) else against
-        found, folder, summary = self._assess(data, same_ids, window, False, out, overwrite, options, other)
-        cohort = found.sample.cohort
-        own = score(cohort, found.forecasts[self.run.name])
-        scores = _as_table(own)
-        if other:
-            theirs = score(cohort, found.forecasts[AGAINST])
-            scores[AGAINST] = _as_table(theirs)["estimate"]
-            scores[["difference", "difference_low", "difference_high"]] = _as_table(own - theirs)
-        scores.attrs |= {"folder": folder, "summary": summary} if folder else {}
-        if monitoring := check_up(found):
-            scores.attrs |= {"verdict": monitoring.verdict.action, "monitoring": monitoring.as_json()}
-        return scores
+        asked = scoring.Asked(data, same_ids, window, options)
+        return scoring.evaluate(self._held, asked, other._held if other else None, out, overwrite)
 
     def recalibrate(
         self,
@@ -300,89 +279,17 @@ class Model:
     ) -> "Model":
         """A model whose risks are corrected on the discharges that `evaluate` would score."""
         window = Window.read(since, until, date_order=options.get("date_order"))
-        found, folder, summary = self._assess(data, same_ids, window, True, out, overwrite, options)
+        asked = scoring.Asked(data, same_ids, window, options)
+        found, _, folder, summary = scoring.assess(self._held, asked, out, overwrite, recalibrate=True)
         return Model(found.run, found.sample.cohort, folder, summary)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
         """Writes a run that `load` and the commands open, with its report if it was fitted here."""
-        run = self.run
-        job = {"data": run.origin["fingerprint"], "settings": [run.name, dataclasses.asdict(run.method)]}
-        names = output.RUN if self._cohort is None else (*output.RUN, *output.SCORES)
-        inputs = input_paths(run.origin.get("options", {}))
-        with output.output_folder(output.Destination(folder, names, inputs, overwrite), "save", job) as out:
-            if self._cohort is None:
-                saving.write_run(run, out.results)
-            else:
-                write_assessment(
-                    out.results, assessment.assess(run, self._sample(None, None, Window(), {})), with_run=True
-                )
-        return out.folder
+        return scoring.save(self._held, folder, overwrite)
 
-    def _assess(
-        self,
-        data: Data | None,
-        same_ids: bool | None,
-        window: Window,
-        recalibrate: bool,
-        out: Out,
-        overwrite: bool,
-        options: dict[str, Any],
-        other: "Model | None" = None,
-    ) -> tuple[Assessment, Path | None, str | None]:
-        run, summary = self.run, None
-        inputs = input_paths(run.origin.get("options", {}))
-        for model in filter(None, (self, other)):
-            assessment.require_same_outcome(run, model.run)
-            inputs += model._inputs(data, options)
-            if (
-                model.folder
-                and isinstance(out, str | Path)
-                and Path(out).expanduser().resolve() == model.folder.resolve()
-            ):
-                raise UserError(f"--out would replace the run in {model.folder}. Choose another folder.")
-        destination = output.destination(out, [*output.SCORES, *output.RUN * recalibrate], inputs, overwrite)
-        outputs.check(destination)
-        sample, rival = self._sample(data, same_ids, window, options), None
-        if other:
-            read = {"data": data, **options}
-            if not _names_data(data, options):
-                read = {**run.origin.get("options", {"data": sample.cohort}), **options}
-            theirs = samples.sample_of(other.run, reading.read_cohort(other.run, **read), same_ids, window)
-            sample, theirs = samples.in_common(sample, theirs)
-            rival = assessment.assess(other.run, theirs)
-        job = {
-            "run": [run.name, run.seed, run.origin["fingerprint"]],
-            "data": [sample.cohort.fingerprint, len(sample.rows), sample.window.describe()],
-            "recalibrate": recalibrate,
-        }
-        with outputs.claim(destination, "eval_medcas", job) as written:
-            origin = origin_of(data, options) if _names_data(data, options) else {}
-            found = assessment.assess(run, sample, recalibrate, origin)
-            found = assessment.beside(found, rival) if rival else found
-            if written:
-                parts = (write_assessment(written.results, found, recalibrate), "\n".join(found.remarks()))
-                summary = "\n\n".join(part for part in parts if part)
-        for note in () if destination else found.remarks(with_drift=False):
-            _log.warning(note)
-        return found, written and written.folder, summary
-
-    def _sample(
-        self, data: Data | None, same_ids: bool | None, window: Window, options: dict[str, Any]
-    ) -> Sample:
-        if not _names_data(data, options):
-            if self._cohort is None:
-                return samples.own_sample(self.run, window, **options)
-            # Any changes in it were allowed when the model was made.
-            data, options = self._cohort, {"allow_changes": reading.changeable(self.run), **options}
-        return samples.sample_of(self.run, reading.read_cohort(self.run, data, **options), same_ids, window)
-
-    def _inputs(self, data: Data | None, options: dict[str, Any]) -> list[Path]:
-        own = (
-            [self.folder / name for name in output.RUN if (self.folder / name).exists()]
-            if self.folder
-            else []
-        )
-        return [*own, *input_paths({"data": data, **options})]
+    @property
+    def _held(self) -> scoring.Held:
+        return scoring.Held(self.run, self.folder, self._cohort)
 
     def _check_files(
         self,
@@ -392,17 +299,11 @@ class Model:
         overwrite: bool,
         skip: Tabular | None = None,
     ) -> None:
-        outputs.check_files(paths, [*self._inputs(data, options), *input_paths({"data": skip})], overwrite)
+        outputs.check_files(
+            paths, [*self._held.inputs(data, options), *input_paths({"data": skip})], overwrite
+        )
 
 
 def load(folder: str | Path) -> Model:
     """Opens a run that `fit`, `Model.save`, `Model.recalibrate` or their commands wrote."""
     return Model(saving.load_run(folder), folder=Path(folder).expanduser())
-
-
-def _as_table(scores: Scores) -> pd.DataFrame:
-    return pd.DataFrame(list(scores.intervals.values()), pd.Index(scores.intervals, name="metric"))
-
-
-def _names_data(data: Data | None, options: dict[str, Any]) -> bool:
-    return data is not None or options.get("dataset") is not None

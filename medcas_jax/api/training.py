@@ -91,12 +91,13 @@ def fit(
         _log.info("Training %s on %s stays of %s patients.", model, f"{len(cohort.stays):,}", f"{patients:,}")
         scratch = written and written.scratch / "training"
         if dealt is None:
-            run, sample = fitting.fit_divided(model, method, division, seed, scratch, origin)
+            run, sample, forecast = fitting.fit_divided(model, method, division, seed, scratch, origin)
         else:
-            run, sample = fitting.fit_folded(model, method, cohort, dealt, seed, scratch, origin)
+            run, sample, forecast = fitting.fit_folded(model, method, cohort, dealt, seed, scratch, origin)
         if destination:
-            found = assessment.assess(run, sample)
-            summary = written and write_assessment(written.results, found, with_run=True)
+            found = assessment.assess(run, sample, forecast=forecast)
+            findings = found.findings()  # Every process takes part in its forecasts.
+            summary = written and write_assessment(written.results, found, findings, with_run=True)
     return Model(run, cohort, written and written.folder, summary)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from medcas_jax.evaluation.bootstrap import Interval, Resamples
 from medcas_jax.evaluation.censoring import Status, Waits
+from medcas_jax.evaluation.inputs import CODED, UNCODED, Succession
 from medcas_jax.evaluation.scores import (
     HEADLINE_DAYS,
     Scores,
@@ -18,6 +19,7 @@ from medcas_jax.evaluation.scores import (
     score_resamples,
 )
 from medcas_jax.forecast import Forecast
+from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.privacy import hidden_cells, is_small
 from medcas_jax.records.schema import Cohort, Outcome
 
@@ -59,6 +61,7 @@ class RunInfo:
         chosen: Words that follow `discharges` to say which, like ` since 2023-01-01`.
         is_chosen: Which of the cohort's stays that choice takes in, whether they are scored or not.
         notes: What the reader must know first. They stand in boxes at the top of the report.
+        vocabulary: The model's, if it reads events or notes.
     """
 
     model: str
@@ -77,6 +80,7 @@ class RunInfo:
     chosen: str = ""
     is_chosen: np.ndarray | bool = True
     notes: Sequence[str] = ()
+    vocabulary: Vocabulary | None = None
 
 
 def method_label(name: str) -> str:
@@ -85,23 +89,38 @@ def method_label(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RunFindings:
-    """Forecasts and scores on the same rows and resamples, by method. The first method is the model."""
+    """Forecasts and scores on the same rows and resamples, by method. The first method is the model.
+
+    Where there are any, `steps` are the scores of regressions on codes, then events, then notes, and `coding`
+    the model's with each stay coded and then uncoded.
+    """
 
     cohort: Cohort
     info: RunInfo
     forecasts: Mapping[str, Forecast]
     scores: Mapping[str, Scores]
     resamples: Resamples
+    steps: Succession | None = None
+    coding: Succession | None = None
 
     @classmethod
-    def of(cls, cohort: Cohort, forecasts: Mapping[str, Forecast], info: RunInfo) -> "RunFindings":
+    def of(
+        cls,
+        cohort: Cohort,
+        forecasts: Mapping[str, Forecast],
+        info: RunInfo,
+        steps: Mapping[str, Forecast] | None = None,
+        uncoded: Forecast | None = None,
+    ) -> "RunFindings":
         """Scores forecasts that are all for the same rows: the model's first, then its references'."""
         rows = next(iter(forecasts.values())).rows
         if not all(np.array_equal(forecast.rows, rows) for forecast in forecasts.values()):
             raise ValueError("The forecasts must be for the same rows, in the same order.")
         resamples = resample_rows(cohort, rows)
         scores = {name: score_resamples(cohort, one, resamples) for name, one in forecasts.items()}
-        return cls(cohort, info, forecasts, scores, resamples)
+        states = {} if uncoded is None else {CODED: next(iter(forecasts.values())), UNCODED: uncoded}
+        successions = (Succession.of(cohort, one, resamples) for one in (steps or {}, states))
+        return cls(cohort, info, forecasts, scores, resamples, *successions)
 
     @property
     def model(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from medcas_jax.evaluation.censoring import Waits
 from medcas_jax.evaluation.scores import HEADLINE_DAYS, resample_rows, risk_at
 from medcas_jax.forecast import Forecast
-from medcas_jax.inputs.drift import group_shares
+from medcas_jax.inputs.drift import usual_shares
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.options import CohortRules
 from medcas_jax.records.schema import Cohort
@@ -27,20 +27,20 @@ class Profile:
         level_error: The standard error of its mean risk, as a share of that risk.
         auc: On its held-out discharges, at `watched_days`.
         auc_error: The standard error of that.
-        group_shares: The share of its discharges with each group of codes.
+        shares: Of its discharges, with each group of codes, event and word of a note.
     """
 
     patients: int = 1000
     level_error: float = 0.03
     auc: float | None = None
     auc_error: float = 0.0
-    group_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    shares: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def learn(cls, vocabulary: Vocabulary, cohort: Cohort, rows: np.ndarray) -> Self:
         """Describes the discharges that a run learned from."""
         patients = -(-cohort.stays["patient"].iloc[rows].nunique() // 10) * 10
-        return cls(patients, group_shares=group_shares(vocabulary, cohort, rows)).levelled_on(cohort, rows)
+        return cls(patients, shares=usual_shares(vocabulary, cohort, rows)).levelled_on(cohort, rows)
 
     def levelled_on(self, cohort: Cohort, rows: np.ndarray) -> Self:
         """The profile of a run whose mean risk was set on these discharges, as by recalibration."""

@@ -1,17 +1,17 @@
 """A model's scores as `metrics.json`, and as a table for the terminal."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from medcas_jax.evaluation import advice
 from medcas_jax.evaluation.capacity import capacity
 from medcas_jax.evaluation.findings import RunFindings
 from medcas_jax.evaluation.groups import TOP_K
+from medcas_jax.evaluation.inputs import CODED, UNCODED
 from medcas_jax.evaluation.monitoring import Monitoring
-from medcas_jax.evaluation.scores import (
-    Scores,
-    at_time,
-)
+from medcas_jax.evaluation.scores import at_time
 from medcas_jax.storage import files
 
 FORMAT_VERSION = 1
@@ -43,18 +43,35 @@ def write_metrics(path: Path, findings: RunFindings, monitoring: Monitoring | No
             "unseen_occurrences": info.unseen_occurrences,
         },
         "test": model.estimates,
-        "intervals": _bounds(model),
+        "intervals": model.bounds,
         "baselines": {name: scores.estimates for name, scores in references},
-        "baseline_intervals": {name: _bounds(scores) for name, scores in references},
-        "difference_intervals": {name: _bounds(model - scores) for name, scores in references},
+        "baseline_intervals": {name: scores.bounds for name, scores in references},
+        "difference_intervals": {name: (model - scores).bounds for name, scores in references},
+        **of_inputs(findings),
         "capacity": (calls := capacity(findings)) and calls.as_json(),
         "monitoring": monitoring and monitoring.as_json(),
     }
     files.write_json(path, metrics)
 
 
-def _bounds(scores: Scores) -> dict[str, tuple[float, float]]:
-    return {name: (low, high) for name, (_, low, high) in scores.intervals.items() if math.isfinite(low)}
+def of_inputs(findings: RunFindings) -> dict[str, Any]:
+    """The scores of codes, then events, then notes, and of stays with and without their codes, if any."""
+    steps, coding = findings.steps, findings.coding
+    return {"inputs": steps and steps.as_json(), "coding": coding and coding.as_json()}
+
+
+def _input_lines(findings: RunFindings) -> Iterator[str]:
+    for time in findings.main_times[:1]:
+        auc, mean = at_time("auc", time), at_time("predicted", time)
+        if findings.steps:
+            gains = (f"{name} {one[auc].format('+.3f')}" for name, one in findings.steps.changes.items())
+            yield f"Added to the {time:g}-day AUC of a regression on codes: {', then '.join(gains)}."
+        if findings.coding:
+            coded, uncoded = (findings.coding.scores[state].estimates for state in (CODED, UNCODED))
+            yield (
+                f"Before a stay is coded, the {time:g}-day AUC is {uncoded[auc]:.3f} for {coded[auc]:.3f}, "
+                f"and the mean risk {uncoded[mean]:.1%} for {coded[mean]:.1%}."
+            )
 
 
 def summary(findings: RunFindings) -> str:
@@ -81,5 +98,7 @@ def summary(findings: RunFindings) -> str:
         f"Scored{' out of fold' * bool(info.folds)} on {len(findings.rows):,} {findings.unit}{info.chosen} "
         f"of {findings.num_patients:,} {kind}patients:"
     )
-    remarks = "\n".join(filter(None, [*advice.contrasts(findings), advice.caution(findings)]))
+    remarks = "\n".join(
+        filter(None, [*advice.contrasts(findings), *_input_lines(findings), advice.caution(findings)])
+    )
     return "\n".join(line.rstrip() for line in [heading, *lines]) + (remarks and f"\n\n{remarks}")

@@ -1,7 +1,7 @@
 """Every metric of one method's forecast."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -38,6 +38,11 @@ class Scores:
     @property
     def intervals(self) -> dict[str, Interval]:
         return {name: self[name] for name in self.draws}
+
+    @property
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """The ends of each interval that there is."""
+        return {name: (low, high) for name, (_, low, high) in self.intervals.items() if np.isfinite(low)}
 
     def __getitem__(self, name: str) -> Interval:
         return interval(self.draws[name])
@@ -103,13 +108,7 @@ def score_resamples(cohort: Cohort, forecast: Forecast, resamples: Resamples) ->
         draws["rmse_log_days"] = np.sqrt(resamples.mean(errors**2, is_scored))
     draws |= group_metrics(cohort, forecast, resamples) | principal_metrics(cohort, forecast, resamples)
     times = evaluation_times(cohort.rules)
-    for time in times:
-        if (risks := risk_at(forecast, time)) is not None:
-            status = waits.status_at(time)
-            found = risk.risk_metrics(risks, status, resamples)
-            reached = risk.capture(risks, status, resamples, CALL_SHARES)
-            found |= zip(map(capture_name, CALL_SHARES), reached, strict=True)
-            draws |= {at_time(name, time): values for name, values in found.items()}
+    draws |= score_risks(cohort, forecast, resamples, CALL_SHARES).draws
 
     at_each_time = (*risk.RISK_METRICS, *map(capture_name, CALL_SHARES))
     names = ["rmse_log_days", *GROUP_METRICS]
@@ -117,3 +116,20 @@ def score_resamples(cohort: Cohort, forecast: Forecast, resamples: Resamples) ->
     names += PRINCIPAL_METRICS
     missing = np.full(resamples.counts.shape[1], np.nan)
     return Scores({name: draws.get(name, missing) for name in names})
+
+
+def score_risks(
+    cohort: Cohort, forecast: Forecast, resamples: Resamples, shares: Sequence[float] = ()
+) -> Scores:
+    """Only the metrics of the risks, if there are any, and what calling the riskiest `shares` would reach."""
+    waits, draws = Waits.of(cohort, forecast.rows), {}
+    for time in evaluation_times(cohort.rules):
+        if (risks := risk_at(forecast, time)) is not None:
+            status = waits.status_at(time)
+            found = risk.risk_metrics(risks, status, resamples)
+            if shares:
+                found |= zip(
+                    map(capture_name, shares), risk.capture(risks, status, resamples, shares), strict=True
+                )
+            draws |= {at_time(name, time): values for name, values in found.items()}
+    return Scores(draws)

@@ -1,9 +1,10 @@
-"""What is known of each stay at its discharge, other than its codes, and what was done with odd cells."""
+"""What is known of each stay at its discharge, as tables, and what was done with odd cells."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from medcas_jax.inputs.columns import COVARIATE, Category, Input, label
 from medcas_jax.records.schema import Cohort
@@ -29,6 +30,14 @@ def stay_table(cohort: Cohort) -> pd.DataFrame:
     words = {name: stays[name] for name in ("sex", "admission_type", "discharge_status") if name in stays}
     own = {f"{COVARIATE}{name}": cells for name, cells in cohort.covariates.items()}
     return pd.DataFrame(numbers | words | own, copy=False)
+
+
+def named_groups(cohort: Cohort, names: np.ndarray) -> sparse.csr_array:
+    """Returns stays by `names`. A group that the cohort lacks is a column of zeros."""
+    index = pd.Index(cohort.group_names).get_indexer(pd.Index(names))
+    known = np.flatnonzero(index >= 0)
+    shape = (len(cohort.group_names), len(names))
+    return cohort.groups @ sparse.csr_array((np.ones(len(known), np.float32), (index[known], known)), shape)
 
 
 def odd_cells(

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.errors import UserError
-from medcas_jax.prediction import demand, histories, table
+from medcas_jax.prediction import demand, table
 from medcas_jax.prediction.choice import Choice, Records
 from medcas_jax.prediction.removal import SOON_DAYS
+from medcas_jax.records import histories
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.source import KEYS
 from medcas_jax.runs.run import Run

@@ -8,8 +8,8 @@ from medcas_jax.codes.background import is_background, is_history
 from medcas_jax.codes.groups import regroup
 from medcas_jax.forecast import Forecast
 from medcas_jax.methods.registry import ReferenceMethod
-from medcas_jax.prediction import histories
 from medcas_jax.prediction.cascade import largest
+from medcas_jax.records import histories
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs.run import Run
 

@@ -8,8 +8,8 @@ import polars as pl
 
 from medcas_jax.inputs.events import EventInput, known
 from medcas_jax.numerics.ragged import ranges
-from medcas_jax.prediction import histories
 from medcas_jax.prediction.typical import compared, typical_value, written
+from medcas_jax.records import histories
 from medcas_jax.records.schema import Cohort
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 from medcas_jax.codes.background import is_background
 from medcas_jax.errors import UserError
 from medcas_jax.evaluation.findings import method_label
-from medcas_jax.prediction import diagnoses, histories, reasons, table
+from medcas_jax.prediction import diagnoses, reasons, table
 from medcas_jax.prediction.cascade import trace_parents
 from medcas_jax.prediction.causes import describe_codes
 from medcas_jax.prediction.choice import Choice, Records, choose
 from medcas_jax.prediction.removal import SOON_DAYS
 from medcas_jax.prediction.typical import typical_risks
+from medcas_jax.records import histories
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs.run import Run
 

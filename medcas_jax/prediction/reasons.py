@@ -4,10 +4,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from medcas_jax.prediction import histories, removal
+from medcas_jax.prediction import removal
 from medcas_jax.prediction.causes import Causes
 from medcas_jax.prediction.choice import Choice
 from medcas_jax.prediction.texts import texts, words
+from medcas_jax.records import histories
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs.run import Run
 
@@ -25,17 +26,17 @@ _MATTERS, _MATTERS_SHARE, _SHOWS = 0.005, 0.05, 0.0005
 def is_too_long(run: Run, cohort: Cohort, rows: np.ndarray) -> np.ndarray:
     """(N,) whether trying every code of a record would take more than a few seconds."""
     slowdown = np.maximum(1, histories.lengths_of(cohort, rows) / _QUADRATIC_FROM_STAYS)
-    return slowdown * removal.cost(run, cohort, rows) > BUDGET_STAYS
+    return slowdown * Causes(run, cohort).cost(rows) > BUDGET_STAYS
 
 
 def reason_columns(
     run: Run, cohort: Cohort, choice: Choice, risks: np.ndarray, reasons: Reasons, count: int
 ) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
     """The `count` codes that move each of the (N,) risks most; the same of any kind, in words; and notes."""
-    rows, size = choice.rows, len(risks)
+    rows, size, kinds = choice.rows, len(risks), Causes(run, cohort)
     ranking = np.argsort(-risks.round(6), kind="stable")[: np.isfinite(risks).sum()]
     chosen = ranking[:reasons] if isinstance(reasons, int) else ranking
-    if reasons == "auto" and (costs := removal.cost(run, cohort, rows[ranking])).sum() > BUDGET_STAYS:
+    if reasons == "auto" and (costs := kinds.cost(rows[ranking])).sum() > BUDGET_STAYS:
         is_short = costs <= BUDGET_STAYS / 10  # One very long record must not take everyone's share.
         chosen = ranking[is_short][np.cumsum(costs[is_short]) <= BUDGET_STAYS]
     is_long = is_too_long(run, cohort, rows) if reasons == "each" else np.zeros(size, bool)
@@ -52,7 +53,7 @@ def reason_columns(
         of_codes[f"reason_code_{at + 1}"] = texts(names, codes[:, at])
         of_codes[f"reason_label_{at + 1}"] = texts(labels, codes[:, at])
         of_codes[f"reason_effect_{at + 1}"] = code_changes[:, at]
-        said = words(Causes(run, cohort).in_words(rows, causes[:, at]))
+        said = words(kinds.in_words(rows, causes[:, at]))
         in_words |= {f"reason_{at + 1}": texts(said, np.arange(size)), f"effect_{at + 1}": changes[:, at]}
     notes = []
     if len(chosen) < len(ranking):

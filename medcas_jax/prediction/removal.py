@@ -5,15 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from medcas_jax.prediction import histories
 from medcas_jax.prediction.causes import Causes
 from medcas_jax.prediction.choice import Choice
+from medcas_jax.records import histories
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs.run import Run
 
 SOON_DAYS = 30.0
 """The risk that ranks a call list and that reasons explain is within so many days, or by the horizon."""
-_STAYS_AT_ONCE = 100_000
 
 
 class Effects(NamedTuple):
@@ -39,11 +38,6 @@ class Effects(NamedTuple):
         return found, sizes
 
 
-def cost(run: Run, cohort: Cohort, rows: np.ndarray) -> np.ndarray:
-    """(N,) how many stays the model must read to explain each forecast, at most."""
-    return Causes(run, cohort).count(rows) * histories.lengths_of(cohort, rows)
-
-
 def find_effects(
     run: Run, cohort: Cohort, choice: Choice, risks: np.ndarray, chosen: np.ndarray, is_long: np.ndarray
 ) -> Effects:
@@ -61,9 +55,8 @@ def find_effects(
     places, causes = kinds.of(choice.rows[chosen], is_long[chosen])
     owners = chosen[places]
     lengths = histories.lengths_of(cohort, choice.rows)[owners]
-    changes, order = np.empty(len(owners)), np.argsort(lengths, kind="stable")  # Like lengths pack well.
-    chunks = np.split(order, np.flatnonzero(np.diff(np.cumsum(lengths[order]) // _STAYS_AT_ONCE)) + 1)
-    for chunk in tqdm(chunks if len(order) else [], "Reasons", leave=False, disable=None, delay=2):
+    changes = np.empty(len(owners))
+    for chunk in tqdm(histories.parts(lengths), "Reasons", leave=False, disable=None, delay=2):
         whose = choice.take(owners[chunk])
         edited, rows = kinds.without(whose.rows, causes[chunk])
         forecast = run.look_ahead(edited, rows, np.array([SOON_DAYS]), whose.elapsed_days).forecast

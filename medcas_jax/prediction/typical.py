@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.inputs.columns import COVARIATE, Category, Input, Number, is_latest, label
+from medcas_jax.inputs.notes import MOST_NAMED
 from medcas_jax.methods.registry import ReferenceMethod
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs.run import Run
@@ -77,7 +78,8 @@ def typical_inputs(run: Run, cohort: Cohort) -> list[Typical]:
             found.append(Typical(title, column, np.expm1(value) if column == "length_days" else value))
         elif one.name.startswith(COVARIATE) and name in cohort.covariates:
             found.append(Typical(name, name, value, one))
-    if run.vocabulary.notes and "text" in cohort.stays:
+    notes = run.vocabulary.notes  # If its words are all that is read, each is a reason of its own.
+    if notes and notes.width > len(notes.words[:MOST_NAMED]) and "text" in cohort.stays:
         found.append(Typical("What the discharge note says", "text", None))
     return found
 

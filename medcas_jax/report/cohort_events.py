@@ -21,12 +21,20 @@ def events_section(inputs: list[EventInput], num_codes: int) -> Section:
         f"A code needs {FEWEST_PATIENTS} patients, and only the commonest {MOST_RESULTS} results and "
         f"{MOST_OTHERS} other events are kept. A model chooses them anew from its training patients."
     )
-    blocks: list[Block] = [Paragraph(text)]
+    return Section("Events", [Paragraph(text), *event_tables(inputs)])
+
+
+def event_tables(inputs: list[EventInput]) -> list[Block]:
+    """What is read of each result, and of each other event."""
+    blocks: list[Block] = []
     for title, is_result in (("Results", True), ("Other events", False)):
         rows = [
-            (one.name, one.label * (one.label != one.name), ", ".join(_WORDS[name] for name in one.summaries))
+            (
+                one.name if one.label == one.name else f"{one.label} ({one.name})",
+                ", ".join(_WORDS[name] for name in one.summaries),
+            )
             for one in inputs
             if bool(one.values) == is_result
         ]
-        blocks += [PageTable(["Code", "Label", "What is read"], rows, title, text_columns=3)] * bool(rows)
-    return Section("Events", blocks)
+        blocks += [PageTable(["Event", "What is read"], rows, title, text_columns=2)] * bool(rows)
+    return blocks

@@ -19,9 +19,11 @@ from medcas_jax.privacy import format_count
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs import pooling, reading
 from medcas_jax.runs.overlap import stay_digests
-from medcas_jax.runs.references import forecast_references
+from medcas_jax.runs.references import STEPS, forecast_references, reads_record
 from medcas_jax.runs.run import RECALIBRATION, Run, origin_of_cohort
 from medcas_jax.runs.samples import Sample
+from medcas_jax.runs.steps import forecast_steps
+from medcas_jax.runs.uncoded import uncoded_risks
 from medcas_jax.runs.window import SECOND
 
 FOLDS = 5
@@ -63,8 +65,21 @@ class Assessment(NamedTuple):
             chosen=self.sample.window.describe(),
             is_chosen=self.sample.window.holds(cohort),
             notes=[*giveaways(run.inputs, cohort), *self.notes, *([odd] if odd else [])],
+            vocabulary=run.vocabulary if STEPS in run.references else None,
         )
-        return RunFindings.of(cohort, self.forecasts, info)
+        return RunFindings.of(cohort, self.forecasts, info, _steps(run, self.sample), self._uncoded())
+
+    def _uncoded(self) -> Forecast | None:
+        """Not for the discharges that the run was recalibrated on, where it would be in-sample."""
+        run, sample, coded = self.run, self.sample, self.forecasts[self.run.name]
+        if coded.readmitted is None or sample.is_fitted or not reads_record(run.method):
+            return None
+        if sample.folds is None:
+            return uncoded_risks(run, sample.cohort, coded)
+        shares = (
+            (one, np.searchsorted(sample.rows, rows)) for one, rows in _shares(run, sample, sample.rows)
+        )
+        return pooling.joined([uncoded_risks(one, sample.cohort, coded.take(own)) for one, own in shares])
 
     def remarks(self, with_drift: bool = True) -> list[str]:
         """Sentences for the terminal: on another site's codes and calibration, and on odd inputs."""
@@ -75,7 +90,11 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    run: Run, sample: Sample, recalibrate: bool = False, origin: Mapping[str, Any] | None = None
+    run: Run,
+    sample: Sample,
+    recalibrate: bool = False,
+    origin: Mapping[str, Any] | None = None,
+    forecast: Forecast | None = None,
 ) -> Assessment:
     """Forecasts for a sample. If the run is or was recalibrated on it, the forecasts are cross-fitted.
 
@@ -84,12 +103,13 @@ def assess(
         sample: Who is scored.
         recalibrate: Whether to give back a run that is recalibrated on them.
         origin: For that run: the `options` that loaded them, where known.
+        forecast: The run's `sample_forecast`, if that is already made.
 
     Raises:
         UserError: If there is nothing to recalibrate, or too little to do it on.
     """
     cohort, rows = sample.cohort, sample.rows
-    forecasts = _forecast_with_references(run, sample)
+    forecasts = _with_references(run, sample, forecast or sample_forecast(run, sample))
     notes = [*sample.notes, *reading.allowed_changes(run, cohort)]
     if run.origin.get("trained_on", run.origin)["simulated"] and not cohort.simulated:
         notes.insert(0, "The model learned from simulated patients. Train on real ones before any use.")
@@ -117,6 +137,7 @@ def assess(
             old, new = (waits.mean(np.asarray(risk_at(forecast, days))) for forecast in (before, after))
             notes.append(f"Recalibration moved the mean {days:g}-day risk from {old:.1%} to {new:.1%}.")
         run = _recalibrated(run, sample, recalibration.fit(raw, waits), origin or {})
+        sample = sample._replace(fitted_rows=rows)
     return Assessment(run, sample, {**forecasts, run.name: after}, notes)
 
 
@@ -137,6 +158,11 @@ def require_same_outcome(first: Run, second: Run) -> None:
             )
 
 
+def sample_forecast(run: Run, sample: Sample) -> Forecast:
+    """The forecast that is scored."""
+    return fair_forecast(run, sample, sample.rows, evaluation_times(run.rules))
+
+
 def fair_forecast(run: Run, sample: Sample, rows: np.ndarray, times_days: np.ndarray) -> Forecast:
     """The run's forecast. For its own patients, a run with folds uses only the fold that left each out."""
     if sample.folds is None:
@@ -155,17 +181,33 @@ def _shares(run: Run, sample: Sample, rows: np.ndarray) -> list[tuple[Run, np.nd
     return [(member, own) for member, own in shares if len(own)]
 
 
-def _forecast_with_references(run: Run, sample: Sample) -> dict[str, Forecast]:
+def _pooled(sample: Sample, by_fold: list[dict[str, Forecast]]) -> dict[str, Forecast]:
+    """The forecasts that every one of the `_shares` has, as one of each."""
+    pool = pooling.mean if sample.folds is None else pooling.joined
+    names = [name for name in by_fold[0] if all(name in one for one in by_fold)]
+    return {name: pool([one[name] for one in by_fold]) for name in names}
+
+
+def _steps(run: Run, sample: Sample) -> dict[str, Forecast]:
+    if not all(STEPS in one.references for one in run.members):
+        return {}
+    times_days = evaluation_times(run.rules)
+    by_fold = [
+        forecast_steps(one.references[STEPS], one.vocabulary, sample.cohort, rows, times_days)
+        for one, rows in _shares(run, sample, sample.rows)
+    ]
+    return _pooled(sample, by_fold)
+
+
+def _with_references(run: Run, sample: Sample, own: Forecast) -> dict[str, Forecast]:
     """The run's forecast, then its references'."""
     cohort, times_days = sample.cohort, evaluation_times(run.rules)
-    forecasts = {run.name: fair_forecast(run, sample, sample.rows, times_days)}
-    with_principal = forecasts[run.name].principal_probs is not None
+    forecasts, with_principal = {run.name: own}, own.principal_probs is not None
     by_fold = [
         forecast_references(one.references, one.vocabulary, cohort, rows, times_days, with_principal)
         for one, rows in _shares(run, sample, sample.rows)
     ]
-    pool = pooling.mean if sample.folds is None else pooling.joined
-    forecasts |= {name: pool([one[name] for one in by_fold]) for name in by_fold[0] if name != run.name}
+    forecasts |= {name: one for name, one in _pooled(sample, by_fold).items() if name != run.name}
     if not run.vocabulary.names_targets:
         return {
             name: forecast._replace(group_probs=None, principal_probs=None)

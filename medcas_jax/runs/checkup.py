@@ -1,21 +1,8 @@
 """Holding a run's forecasts for new discharges against its own profile."""
 
-import dataclasses
-
 from medcas_jax.evaluation.monitoring import Monitoring, monitor
-from medcas_jax.evaluation.scores import evaluation_times
 from medcas_jax.inputs.drift import find_drift
-from medcas_jax.runs.assessment import Assessment, fair_forecast
-from medcas_jax.runs.run import Run
-from medcas_jax.runs.samples import Sample
-
-
-def with_own_auc(run: Run, held_out: Sample) -> Run:
-    """The run, with the AUC on its held-out discharges in its profile."""
-    if not len(times_days := evaluation_times(run.rules)):
-        return run
-    forecast = fair_forecast(run, held_out, held_out.rows, times_days)
-    return dataclasses.replace(run, profile=run.profile.tested_on(held_out.cohort, forecast))
+from medcas_jax.runs.assessment import Assessment
 
 
 def check_up(assessment: Assessment) -> Monitoring | None:
@@ -29,7 +16,5 @@ def check_up(assessment: Assessment) -> Monitoring | None:
     is_new = not sample.is_own or run.origin.get("split_date")
     if not is_new or sample.window.is_subgroup or forecast.readmitted is None or not len(forecast.times_days):
         return None
-    drift = find_drift(
-        run.vocabulary, run.inputs, profile.group_shares, cohort, sample.rows, profile.patients
-    )
+    drift = find_drift(run.vocabulary, run.inputs, profile.shares, cohort, sample.rows, profile.patients)
     return monitor(cohort, forecast, assessment.forecasts["lace"], profile, drift)

@@ -11,11 +11,19 @@ from medcas_jax.forecast import Forecast
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.baselines.reference import REFERENCES
 from medcas_jax.methods.contract import Method, Params, Problem
+from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.methods.registry import CountsMethod, ReferenceMethod
 from medcas_jax.records.schema import Cohort
+from medcas_jax.runs.steps import fit_steps
 
+STEPS = "steps"
 _PRINCIPAL = "principal"
 _COUNTS_LOGISTIC = CountsMethod(boosted=False)
+
+
+def reads_record(method: Method) -> bool:
+    """Whether its risks follow a stay's codes, events and note, as far as the records have them."""
+    return isinstance(method, NetworkMethod | CountsMethod)
 
 
 def fit_references(problem: Problem, method: Method) -> dict[str, Params]:
@@ -26,6 +34,8 @@ def fit_references(problem: Problem, method: Method) -> dict[str, Params]:
     is_richer = method != _COUNTS_LOGISTIC and not isinstance(method, ReferenceMethod)
     if is_richer and cohort.rules.traits.follows_discharges:
         fitted[LOGISTIC] = _COUNTS_LOGISTIC.fit(_quick(problem)).params
+    if reads_record(method) and (steps := fit_steps(_quick(problem))):
+        fitted[STEPS] = steps
     return fitted
 
 

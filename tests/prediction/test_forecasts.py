@@ -11,8 +11,9 @@ import medcas_jax
 from benchmarks.prediction import backtest
 from medcas_jax import UserError
 from medcas_jax.methods.neural import waits
-from medcas_jax.prediction import demand, reasons, removal, table
-from medcas_jax.records import limits
+from medcas_jax.prediction import demand, reasons, table
+from medcas_jax.prediction.causes import Causes
+from medcas_jax.records import histories, limits
 from medcas_jax.simulation.hospital import simulate_hospital
 
 DATE = "2022-06-30"
@@ -129,7 +130,7 @@ def test_count_intervals_match_the_exact_distribution(size):
 
 @pytest.mark.parametrize("as_of", [None, DATE])
 def test_reasons_are_what_removing_each_code_from_the_file_does(model, visits, as_of, monkeypatch):
-    monkeypatch.setattr(removal, "_STAYS_AT_ONCE", 100)
+    monkeypatch.setattr(histories, "_STAYS_AT_ONCE", 100)
     for row in model.predict(visits, as_of=as_of, reasons=2).dropna(subset="reason_code_1").itertuples():
         own = visits[visits["patient_id"] == row.patient_id]
         names = own["code"].dropna().unique()
@@ -148,7 +149,7 @@ def test_the_riskiest_get_reasons_when_not_all_can(model, visits, monkeypatch):
     found = model.predict(visits, reasons="auto")
     has = found["reason_code_1"].notna()
     cohort = medcas_jax.load_cohort(visits)
-    costs = removal.cost(model.run, cohort, np.arange(len(cohort.stays)))
+    costs = Causes(model.run, cohort).cost(np.arange(len(cohort.stays)))
     costs = found.merge(cohort.stays.assign(cost=costs), on=KEYS)["cost"]
     assert 2700 < costs[has].sum() <= 3000
     assert found["p_30d"][has].min() >= found["p_30d"][~has & (costs <= 300)].max()

@@ -36,7 +36,7 @@ def test_a_like_hospital_shows_no_drift(model):
 def test_groups_that_were_rare_in_a_small_training_set_have_not_drifted():
     visits = hospital(0)
     small = medcas_jax.fit(visits[visits["patient_id"] < "0-P000050"], model="lace", horizon_days=30)
-    shares = np.array(list(small.run.profile.group_shares.values()))
+    shares = np.array(list(small.run.profile.shares.values()))
     assert np.mean(shares == 0) > 0.5
     assert not small.evaluate(hospital(1)).attrs["monitoring"]["drift"]
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from medcas_jax.inputs import columns
 from medcas_jax.inputs.events import EventInput, event_features
 from medcas_jax.inputs.notes import NoteInput, note_features
-from medcas_jax.inputs.stays import stay_table
+from medcas_jax.inputs.stays import named_groups, stay_table
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.schema import Cohort
 
@@ -77,14 +77,6 @@ def own_features(layout: Layout, num_features: int, group_names: np.ndarray) -> 
     """Returns features by `group_names`: which features are that group's own history."""
     own = np.array(layout.groups * 3, str)[:, None] == np.asarray(group_names, str)
     return np.pad(own, ((0, num_features - len(own)), (0, 0)))
-
-
-def named_groups(cohort: Cohort, names: np.ndarray) -> sparse.csr_array:
-    """Returns stays by `names`. A group that the cohort lacks is a column of zeros."""
-    index = pd.Index(cohort.group_names).get_indexer(pd.Index(names))
-    known = np.flatnonzero(index >= 0)
-    shape = (len(cohort.group_names), len(names))
-    return cohort.groups @ sparse.csr_array((np.ones(len(known), np.float32), (index[known], known)), shape)
 
 
 def _table(cohort: Cohort, rows: np.ndarray) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from medcas_jax.evaluation.monitoring import Monitoring
 from medcas_jax.report.cohort import SIMULATED, table_one_section
 from medcas_jax.report.cohort_flow import flow_section
 from medcas_jax.report.page import write_page
-from medcas_jax.report.run import provenance, risk
+from medcas_jax.report.run import inputs, provenance, risk
 from medcas_jax.report.run.monitoring import drift_section, months_section, verdict_paragraph, verdict_section
 from medcas_jax.report.run.next_visit import next_visit_section
 from medcas_jax.report.run.subgroups import subgroup_section
@@ -32,7 +32,13 @@ def write_report(
         sections["calibration"] = risk.calibration_section(findings)
         sections["action"] = risk.action_section(findings)
         sections["subgroups"] = subgroup_section(findings)
+        if findings.coding:
+            sections["coding"] = inputs.coding_section(findings, findings.coding)
+        if findings.steps:
+            sections["steps"] = inputs.steps_section(findings, findings.steps)
     sections["next_visit"] = next_visit_section(findings)
+    if info.vocabulary:
+        sections["inputs"] = inputs.inputs_section(info.vocabulary, bool(info.folds))
     if info.epochs:
         sections["training"] = provenance.training_section(info)
     sections["settings"] = provenance.settings_section(findings)

@@ -49,14 +49,17 @@ def months_section(findings: RunFindings, monitoring: Monitoring) -> Section:
 def drift_section(monitoring: Monitoring) -> Section:
     title = "Drifted inputs"
     rule = f"by {SMALLEST_DRIFT:g} standard deviations or more, and beyond chance"
-    kept = "" if monitoring.profile.group_shares else " This run is older, and knows only its numbers' means."
+    kept = "" if monitoring.profile.shares else " This run is older, and knows only its numbers' means."
     if not monitoring.drift:
         return Section(title, [Paragraph(f"No input has moved since training {rule}.{kept}")])
     text = (
         f"These have moved since training {rule}. That alone is no fault: a sound model follows sicker "
         f"patients. If a fault is found, look here for the cause, such as new ways of coding.{kept}"
     )
-    note = "A number's value is a typical one. A share is of discharges for codes, and else of patients."
+    note = (
+        "A number's value is a typical one. A share is of patients for a category or an empty cell, of notes "
+        "for a word, and else of discharges."
+    )
     rows = [_drift_row(drift, monitoring.profile.patients) for drift in monitoring.drift[:_MOST_DRIFTS]]
     note += f" {HIDDEN_NOTE}" * any(HIDDEN in row for row in rows)
     if (more := len(monitoring.drift) - _MOST_DRIFTS) > 0:

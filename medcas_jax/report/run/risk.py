@@ -45,7 +45,7 @@ def accuracy_section(findings: RunFindings) -> Section:
         note += (
             f" The logistic regression is counts-logistic, on up to {LOGISTIC_ROWS:,} training discharges."
         )
-    table = PageTable(columns, rows, note=_with_hidden_note(note, rows), strong_rows=strong)
+    table = PageTable(columns, rows, note=with_hidden_note(note, rows), strong_rows=strong)
     return Section("Risk of readmission", [Paragraph(text), table])
 
 
@@ -87,7 +87,7 @@ def calibration_section(findings: RunFindings) -> Section:
     )
     blocks: list[Block] = [
         Paragraph(text),
-        PageTable(columns, rows, note=_with_hidden_note("", rows), strong_rows=strong),
+        PageTable(columns, rows, note=with_hidden_note("", rows), strong_rows=strong),
         Paragraph(bands if drawn else _TOO_FEW.format("calibration curves")),
         *drawn,
     ]
@@ -123,7 +123,7 @@ def action_section(findings: RunFindings) -> Section:
             "If only some discharges can be followed up, this is the share of readmissions that the list "
             "would reach. Reaching a readmission is not the same as preventing it."
         ),
-        PageTable(columns, rows, note=_with_hidden_note("", rows), strong_rows=strong),
+        PageTable(columns, rows, note=with_hidden_note("", rows), strong_rows=strong),
         *capacity_blocks(findings),
         Paragraph(text if drawn else _TOO_FEW.format("decision curves")),
         *drawn,
@@ -149,7 +149,7 @@ def _samples(findings: RunFindings, time_days: float) -> dict[str, Outcomes]:
     }
 
 
-def _with_hidden_note(note: str, rows: list[list[Cell]]) -> str:
+def with_hidden_note(note: str, rows: list[list[Cell]]) -> str:
     return (
         f"{note} {HIDDEN_NOTE} They are in metrics.json.".strip()
         if any(HIDDEN in row for row in rows)

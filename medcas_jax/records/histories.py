@@ -8,6 +8,8 @@ from scipy import sparse
 from medcas_jax.numerics.ragged import ranges
 from medcas_jax.records.schema import Cohort
 
+_STAYS_AT_ONCE = 100_000
+
 
 def lengths_of(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
     """(N,) how many stays each patient has had, up to and with the one in `rows`."""
@@ -34,6 +36,21 @@ def cut(cohort: Cohort, rows: np.ndarray, lengths: np.ndarray | None = None) -> 
     covariates = cohort.covariates.take(kept).reset_index(drop=True)
     codes, groups = cohort.codes[kept], cohort.groups[kept]
     return dataclasses.replace(cohort, stays=stays, codes=codes, groups=groups, covariates=covariates), last
+
+
+def up_to(cohort: Cohort, rows: np.ndarray) -> tuple[Cohort, np.ndarray]:
+    """A cohort of only the patients of rising `rows`, each up to their last, and where the rows are in it."""
+    patient = cohort.stays["patient"].to_numpy()[rows]
+    is_last = np.append(patient[1:] != patient[:-1], True)
+    own, ends = cut(cohort, rows[is_last])
+    return own, rows + (ends - rows[is_last])[np.cumsum(is_last) - is_last]
+
+
+def parts(lengths: np.ndarray) -> list[np.ndarray]:
+    """The places of histories to `cut` together: few enough to hold, and of like lengths, which pack well."""
+    order = np.argsort(lengths, kind="stable")
+    starts = np.flatnonzero(np.diff(np.cumsum(lengths[order]) // _STAYS_AT_ONCE)) + 1
+    return np.split(order, starts) if len(order) else []
 
 
 def first_records(cohort: Cohort, matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
