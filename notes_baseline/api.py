@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from medcas_jax.errors import UserError
+from medcas_jax.inputs.text_encoder import open_encoder
 from medcas_jax.privacy import FEWEST_PATIENTS
 from medcas_jax.records.locations import input_paths
 from medcas_jax.settings import validated
@@ -18,7 +19,7 @@ from notes_baseline import settings as known
 from notes_baseline.data.dataset import NoteRules, NotesDataset
 from notes_baseline.loading import load_notes
 from notes_baseline.models.runs import NotesRun, load_run
-from notes_baseline.settings import Cell, SearchSettings, feature_set
+from notes_baseline.settings import Cell, SearchSettings, feature_sets
 from notes_baseline.splits import split_notes
 
 _log = logging.getLogger(__name__)
@@ -55,9 +56,10 @@ def fit(
     from notes_baseline.study import results
     from notes_baseline.study.workers import Workers
 
-    cell = Cell(feature_set(features), *known.model_names([model], known.CLASSIFIERS))
     # The model keeps its words, and one that few patients share may be a name.
     settings = dataclasses.replace(_take_search(data, preset, options), min_patients=FEWEST_PATIENTS)
+    features = feature_sets([features], bool(settings.text_encoder))[-1]
+    cell = Cell(features, *known.model_names([model], known.CLASSIFIERS))
     destination = _destination(out, [*output.NOTES_RUN, *output.SCORES], _inputs(data, options), overwrite)
     dataset = dataset_of(data, options)
     split = split_notes(dataset, settings.seed)
@@ -94,7 +96,8 @@ def compare(
     from notes_baseline.study.workers import Workers
 
     names = known.model_names(models, known.CLASSIFIERS + known.SEQUENCE_MODELS)
-    cells, is_paper = cells_of([feature_set(name) for name in features], names), preset == "paper"
+    cells = cells_of(feature_sets(features, bool(options.get("text_encoder"))), names)
+    is_paper = preset == "paper"
     repeats = repeats or (known.PAPER_REPEATS if is_paper else known.QUICK_REPEATS)
     sweeps = (topic_sweep or is_paper) and any("lda" in cell.blocks for cell in cells)
     picks_topics = sweeps and topic_sweep and not options.get("topics")
@@ -132,7 +135,7 @@ def evaluate(
     """`eval_notes --run`: scores a saved model on its held-out notes, or on new patients in `data`."""
     from notes_baseline.study import results
 
-    saved, folder = load_run(run), Path(run).expanduser().resolve()
+    saved, folder = load_run(run, options.get("text_encoder")), Path(run).expanduser().resolve()
     if out and Path(out).expanduser().resolve() == folder:
         raise UserError("--out is the model's own folder. Choose another.")
     inputs = _inputs(data, options, *(folder / name for name in output.NOTES_RUN))
@@ -159,7 +162,7 @@ def predict(
             raise UserError("Give --out a file name that ends in .csv, such as --out=risks.csv.")
         own = (Path(run, name).expanduser() for name in output.NOTES_RUN)
         ownership.require_free_file(path, _inputs(data, options, *own), overwrite)
-    saved = load_run(run)
+    saved = load_run(run, options.get("text_encoder"))
     dataset = dataset_of(data, options, saved.rules, predicting=True)
     saved.mention_gaps(dataset)
     table = saved.predict(dataset)
@@ -189,7 +192,7 @@ def dataset_of(
         raise UserError("--split_date is for training. A saved model is scored on all new patients. Drop it.")
     if service or diagnoses:
         rules = dataclasses.replace(rules, services=service or (), diagnoses=diagnoses or ())
-    reading = {name: value for name, value in options.items() if name not in _RULES}
+    reading = {name: value for name, value in options.items() if name not in (*_RULES, "text_encoder")}
     dataset = load_notes(data, rules=validated(rules), predicting=predicting, **reading)
     for step in dataset.flow:
         if step.effect == "dropped" and step.unit == "visits":
@@ -204,6 +207,8 @@ def _take_search(data: Notes, preset: str | None, options: dict[str, Any]) -> Se
         raise UserError(f"There is no preset {preset!r}. Give 'paper', or none.")
     usual: dict[str, Any] = {} if _names_data(data, options) or preset else {"folds": known.DEMO_FOLDS}
     given = {name: value for name in _SEARCH if (value := options.pop(name, None)) is not None}
+    if name := options.pop("text_encoder", None):
+        given["text_encoder"] = open_encoder(name).record["name"]
     return validated(SearchSettings(**usual | given, paper_stop_list=preset == "paper"))
 
 
@@ -228,7 +233,7 @@ def _caveats(run: NotesRun, table: pd.DataFrame) -> list[str]:
         found.append(
             f"The model learned from {learned:,} of these notes (in_training), so their risks flatter it."
         )
-    if unread := (table["known_words"] == 0).sum():
+    if not run.encoder and (unread := (table["known_words"] == 0).sum()):
         found.append(
             f"{unread:,} notes have no known word (known_words), so their risks owe nothing to the text."
         )

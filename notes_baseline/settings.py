@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from medcas_jax.errors import UserError
 
-BLOCKS = ("demographics", "tfidf", "lda", "prpa")
-ALL_FEATURES = "+".join(BLOCKS)
+ENCODER = "encoder"
+BLOCKS = ("demographics", "tfidf", "lda", ENCODER, "prpa")
+COUNTED_BLOCKS = ("tfidf", "lda")
+ALL_FEATURES = "demographics+tfidf+lda+prpa"
 # The rows of the paper's Table 2.
 PAPER_FEATURES = (
     "demographics",
@@ -43,7 +45,11 @@ class Cell(NamedTuple):
 
     @property
     def reads_text(self) -> bool:
-        return not {"tfidf", "lda", WORDS}.isdisjoint(self.blocks)
+        return self.counts_words or not {ENCODER, WORDS}.isdisjoint(self.blocks)
+
+    @property
+    def counts_words(self) -> bool:
+        return not set(COUNTED_BLOCKS).isdisjoint(self.blocks)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +64,7 @@ class SearchSettings:
         paper_stop_list: Whether to use scikit-learn's stop list unchanged, as the paper did.
         min_patients: The fewest training patients whose notes a word must be in.
         by_script: Whether notes are split by the rules of their script. Models of format 1 do not.
+        text_encoder: The name or folder of the pretrained model behind the block `encoder`.
     """
 
     seed: int = 0
@@ -67,6 +74,7 @@ class SearchSettings:
     paper_stop_list: bool = False
     min_patients: int = 1
     by_script: bool = True
+    text_encoder: str | None = None
 
 
 def model_names(given: Sequence[str], choices: Sequence[str]) -> list[str]:
@@ -91,3 +99,18 @@ def feature_set(name: str) -> str:
     if not parts or not parts <= set(BLOCKS):
         raise UserError(f"--features has {name!r}. Join any of {', '.join(BLOCKS)} with '+'.")
     return "+".join(block for block in BLOCKS if block in parts)
+
+
+def feature_sets(names: Sequence[str], has_encoder: bool) -> list[str]:
+    """Spells feature sets. An encoder that none of them names is added: alone, and last to the last of them.
+
+    Raises:
+        UserError: If a part is unknown, or is an encoder and there is none.
+    """
+    sets = [feature_set(name) for name in names]
+    is_named = any(ENCODER in name.split("+") for name in sets)
+    if is_named and not has_encoder:
+        raise UserError(f"--features has {ENCODER}. Name the model with --text_encoder.")
+    if is_named or not has_encoder:
+        return sets
+    return [*sets, ENCODER, *(feature_set(f"{name}+{ENCODER}") for name in sets[-1:])]

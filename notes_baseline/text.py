@@ -1,15 +1,17 @@
-"""TF-IDF of notes, with the paper's preprocessing and pruning."""
+"""A note's text as features: TF-IDF with the paper's preprocessing and pruning, or a pretrained encoder's."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 
-from medcas_jax.inputs.words import Notes, count_words, prune, stop_list
+from medcas_jax.inputs.text_encoder import EncoderRecord, TextEncoder, open_encoder
+from medcas_jax.inputs.words import Notes, Texts, count_words, prune, stop_list
 
 
 class NoteTfidf(TransformerMixin, BaseEstimator):
@@ -51,3 +53,48 @@ class NoteTfidf(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         return self.vocabulary_
+
+
+class NoteVectors(NamedTuple):
+    """Notes by dimensions, encoded once so that each fold is a slice, and the encoder that they are from."""
+
+    matrix: np.ndarray
+    encoder: EncoderRecord
+
+    @classmethod
+    def of(cls, notes: Texts, encoder: TextEncoder) -> Self:
+        return cls(encoder.embed(notes["text"] if isinstance(notes, pd.DataFrame) else notes), encoder.record)
+
+
+class NoteEncoder(TransformerMixin, BaseEstimator):
+    """A pretrained encoder's vector of each whole note, centred, and on average as long as one of TF-IDF.
+
+    Args:
+        name: The encoder's folder, or its name on the Hugging Face Hub.
+
+    Attributes:
+        encoder_: Which encoder that was, as an array of one record. No other is taken afterwards.
+    """
+
+    learned = ("encoder_", "mean_", "scale_")
+
+    def __init__(self, name: str | None) -> None:
+        self.name = name
+
+    def fit(self, notes: Texts | NoteVectors, y: object = None) -> Self:
+        vectors = notes if isinstance(notes, NoteVectors) else NoteVectors.of(notes, open_encoder(self.name))
+        written = vectors.matrix[vectors.matrix.any(axis=1)]
+        written = written if len(written) else vectors.matrix
+        self.encoder_, self.mean_ = np.array([vectors.encoder]), written.mean(axis=0, dtype=np.float64)
+        self.scale_ = np.array(np.sqrt(written.var(axis=0, dtype=np.float64).sum()) or 1.0)
+        return self
+
+    def transform(self, notes: Texts | NoteVectors) -> np.ndarray:
+        """Returns notes by dimensions. An empty note is a row of zeros, as the average one is."""
+        check_is_fitted(self)
+        if not isinstance(notes, NoteVectors):
+            notes = NoteVectors.of(notes, open_encoder(self.name, self.encoder_[0]))
+        return (notes.matrix - self.mean_) / self.scale_ * notes.matrix.any(axis=1, keepdims=True)
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        return np.array([f"encoder {number + 1}" for number in range(len(self.mean_))], dtype=object)

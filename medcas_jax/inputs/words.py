@@ -123,7 +123,8 @@ class WordCounts:
         return self.words[np.bincount((members @ self.matrix).indices, minlength=len(self.words)) >= least]
 
 
-Notes: TypeAlias = Iterable[str | None] | pd.DataFrame | WordCounts
+Texts: TypeAlias = Iterable[str | None] | pd.DataFrame
+Notes: TypeAlias = Texts | WordCounts
 
 
 def count_words(notes: Notes, by_script: bool = True, *, negating: bool = False) -> WordCounts:

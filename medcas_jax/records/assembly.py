@@ -74,10 +74,10 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     if source.notes is not None:
         notes = contents.stay_notes(source.notes, made.members, clock.as_of, options.date_order, ledger)
         table = table.join(notes, on="stay", how="left", maintain_order="left")
-    if "notes" in rules.inputs and not options.predicting and not ("text" in table and table["text"].count()):
-        raise UserError(
-            f"{source.description} has no discharge notes. Add them, or take them out of --inputs."
-        )
+    needs_notes = ("notes" in rules.inputs or options.text_encoder) and not options.predicting
+    if needs_notes and not ("text" in table and table["text"].count()):
+        remedy = "drop --text_encoder" if options.text_encoder else "take them out of --inputs"
+        raise UserError(f"{source.description} has no discharge notes. Add them, or {remedy}.")
     grouping = _group(names, made.codes, options, rules, ledger)
     code_groups = grouping.group_names[grouping.code_groups]
     coded = CodedStays(
@@ -121,6 +121,7 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
         shifted_dates=made.shifted_dates,
         explanation=tuple(ledger.story),
         events=found,
+        text_encoder=str(options.text_encoder) if options.text_encoder else None,
         **grouping._asdict(),
     )
 

@@ -61,6 +61,8 @@ def load_cohort(
     rules = _checked_rules(rules or CohortRules(), changes, read)
     if read.skipped is None:
         read = dataclasses.replace(read, skipped=rules.unread(read.dataset))
+    if read.text_encoder and not read.reads_notes:
+        raise UserError("--text_encoder reads notes, which are not among this model's inputs. Drop it.")
     end = read.followup_end
     clock = Clock(
         end if end in (None, LAST_VISIT) else dates.read_time(end, "--followup_end", read.date_order),  # type: ignore[arg-type]

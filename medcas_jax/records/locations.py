@@ -44,7 +44,8 @@ def origin_of(data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in {"data": data, **options}.items() if value is not None}
     if any(not isinstance(given[name], str | Path) for name in _PATHS if name in given):
         return {}
-    kept = {name: given[name] for name in given.keys() - {"rules", "preset", *flag_fields(CohortRules)}}
+    in_the_run = {"rules", "preset", "text_encoder", *flag_fields(CohortRules)}
+    kept = {name: given[name] for name in given.keys() - in_the_run}
     kept |= {name: str(kept[name]) for name in ("as_of", "followup_end") if name in kept}
     kept |= _absolute(kept)
     if urls.is_url(data):

@@ -89,6 +89,9 @@ class ReadOptions:
     notes_path: str | Path | None = _option(
         "MIMIC's table of notes, if it is not beside the others.", layout="mimic", is_path=True
     )
+    text_encoder: str | Path | None = _option(
+        "A pretrained model to read notes with: its folder, or its name on the Hugging Face Hub."
+    )
     admission_code: str | None = _option(
         "MEDS: how an admission's code starts. Default: HOSPITAL_ADMISSION or Visit/IP.", layout="meds"
     )

@@ -101,6 +101,7 @@ class Cohort:
         shifted_dates: Whether each patient's dates are shifted, so that there is no common calendar.
         unlisted_codes: Indices in `code_names` of the ICD codes that the code maps do not list.
         events: Results, drugs and other visits, if the records have any and they were asked for.
+        text_encoder: The pretrained model that the user named for reading the notes.
         explanation: What each rule did to the patient that `load_cohort` was asked about.
     """
 
@@ -127,3 +128,4 @@ class Cohort:
     unlisted_codes: tuple[int, ...] = ()
     explanation: tuple[str, ...] = ()
     events: Events | None = None
+    text_encoder: str | None = None

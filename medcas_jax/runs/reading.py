@@ -9,6 +9,7 @@ from medcas_jax import runtime
 from medcas_jax.errors import UserError
 from medcas_jax.inputs import changes
 from medcas_jax.inputs.stays import SOURCE_COLUMNS, odd_cells
+from medcas_jax.inputs.text_encoder import saved_encoder
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.options import CohortRules, flag_fields
 from medcas_jax.records.schema import Cohort
@@ -101,6 +102,8 @@ def load_records(run: Run, data: Any, allowed: Sequence[str], options: dict[str,
         return data
     if data is None and not options.get("dataset") and (not run.origin["simulated"] or run.correction):
         raise UserError("Give --data the records to use. This model was not made for the simulated hospital.")
+    notes = run.vocabulary.notes
+    saved_encoder(notes.encoder if notes else None, options.get("text_encoder"))  # Records can take minutes.
     saved: dict[str, Any] = {"rules": run.rules, "custom_groups": {**run.custom_groups, **run.private_groups}}
     learned = {changes.EVENTS: run.vocabulary.events, changes.NOTES: run.vocabulary.notes}
     saved["skipped"] = [name for name, one in learned.items() if one is None]

@@ -37,7 +37,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list(
         "features",
         None,
-        "Feature sets, each joining demographics, tfidf, lda and prpa with '+'. Default: the paper's seven.",
+        "Feature sets, each joining demographics, tfidf, lda, encoder and prpa with '+'. "
+        "Default: the paper's seven.",
         flag_values=values,
     )
     flags.DEFINE_integer(

@@ -1,4 +1,4 @@
-"""The four blocks of features, fitted on some notes and joined into a feature set."""
+"""The blocks of features, fitted on some notes and joined into a feature set."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -12,8 +12,8 @@ from medcas_jax.inputs.words import WordCounts, count_words
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.data.dataset import CODED_INPUTS, NotesDataset
 from notes_baseline.demographics import Demographics, PriorAdmissions
-from notes_baseline.settings import SearchSettings
-from notes_baseline.text import NoteTfidf
+from notes_baseline.settings import COUNTED_BLOCKS, ENCODER, SearchSettings
+from notes_baseline.text import NoteEncoder, NoteTfidf, NoteVectors
 from notes_baseline.topics import NoteTopics
 
 
@@ -23,21 +23,25 @@ class Inputs:
 
     coded: pd.DataFrame
     counts: WordCounts
+    vectors: NoteVectors | None = None
 
     @classmethod
-    def of(cls, dataset: NotesDataset, by_script: bool = True) -> "Inputs":
+    def of(
+        cls, dataset: NotesDataset, by_script: bool = True, vectors: NoteVectors | None = None
+    ) -> "Inputs":
         counts = dataset.counts if by_script else count_words(dataset.notes, by_script)
-        return cls(dataset.notes[list(CODED_INPUTS)], counts)
+        return cls(dataset.notes[list(CODED_INPUTS)], counts, vectors)
 
     def with_words(self, words: np.ndarray) -> "Inputs":
         """Returns the inputs as if the notes had no other words."""
-        return Inputs(self.coded, WordCounts(self.counts.over(words), words))
+        return dataclasses.replace(self, counts=WordCounts(self.counts.over(words), words))
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Inputs":
-        return Inputs(self.coded.iloc[rows], self.counts[rows])
+        vectors = self.vectors and self.vectors._replace(matrix=self.vectors.matrix[rows])
+        return Inputs(self.coded.iloc[rows], self.counts[rows], vectors)
 
-    def for_block(self, block: str) -> pd.DataFrame | WordCounts:
-        return self.counts if block in ("tfidf", "lda") else self.coded
+    def for_block(self, block: str) -> pd.DataFrame | WordCounts | NoteVectors | None:
+        return self.counts if block in COUNTED_BLOCKS else self.vectors if block == ENCODER else self.coded
 
 
 def new_transformer(block: str, settings: SearchSettings) -> Any:
@@ -46,6 +50,7 @@ def new_transformer(block: str, settings: SearchSettings) -> Any:
         "demographics": Demographics(),
         "tfidf": NoteTfidf(**words),
         "lda": NoteTopics(settings.topics, **words, random_state=settings.seed),
+        ENCODER: NoteEncoder(settings.text_encoder),
         "prpa": PriorAdmissions(),
     }[block]
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.errors import UserError
+from medcas_jax.inputs.text_encoder import EncoderRecord, open_encoder, saved_encoder
 from medcas_jax.storage import files, output
 from medcas_jax.storage.arrays import group_of, nested, read_arrays, write_arrays
 from notes_baseline.data.copies import digests_with_ids
@@ -22,8 +23,9 @@ from notes_baseline.models.estimator import NoteClassifier
 from notes_baseline.models.features import Inputs
 from notes_baseline.models.model import NotesModel
 from notes_baseline.models.scorers import Calibration
-from notes_baseline.settings import Cell, SearchSettings
+from notes_baseline.settings import ENCODER, Cell, SearchSettings
 from notes_baseline.study.scoring import Predictions
+from notes_baseline.text import NoteVectors
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +60,16 @@ class NotesRun:
     held_out: Predictions
     format: int = FORMAT
 
+    @property
+    def encoder(self) -> EncoderRecord | None:
+        fitted = self.model.transformers.get(ENCODER)
+        return fitted and fitted.encoder_[0]
+
     def inputs(self, dataset: NotesDataset) -> Inputs:
-        return Inputs.of(dataset, self.settings.by_script)
+        vectors = self.encoder and NoteVectors.of(
+            dataset.notes, open_encoder(self.settings.text_encoder, self.encoder)
+        )
+        return Inputs.of(dataset, self.settings.by_script, vectors)
 
     def learned_from(self, dataset: NotesDataset) -> np.ndarray:
         """Returns whether the model learned from each note, in whatever export and under whatever ids."""
@@ -123,11 +133,11 @@ def save_run(folder: Path, run: NotesRun) -> None:
     files.write_json(folder / _SETTINGS, {**saved, "checksum": _checksum(folder, files.jsonable(saved))})
 
 
-def load_run(folder: str | Path) -> NotesRun:
-    """Opens what `train_notes` saved.
+def load_run(folder: str | Path, text_encoder: str | Path | None = None) -> NotesRun:
+    """Opens what `train_notes` saved. `text_encoder` says where its encoder is now, or lets it be downloaded.
 
     Raises:
-        UserError: If it is not there, unfinished, damaged or from a newer release.
+        UserError: If it is not there, unfinished, damaged or from a newer release, or lacks its encoder.
     """
     folder = Path(folder).expanduser()
     output.require_whole(folder)
@@ -146,6 +156,9 @@ def load_run(folder: str | Path) -> NotesRun:
     cell, settings = Cell(**saved["cell"]), SearchSettings(**saved["settings"])
     if saved["format"] == 1:
         settings = dataclasses.replace(settings, by_script=False)
+    record = arrays.get(f"{ENCODER}/encoder_", [None])[0]
+    if encoder := saved_encoder(record, text_encoder):
+        settings = dataclasses.replace(settings, text_encoder=encoder.record["name"])
     transformers = {
         name: features.restored_transformer(name, settings, group_of(arrays, name)) for name in cell.blocks
     }

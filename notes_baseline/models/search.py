@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse, stats
 
+from medcas_jax.inputs.text_encoder import open_encoder
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.data.dataset import NotesDataset
 from notes_baseline.models import features
@@ -20,6 +21,7 @@ from notes_baseline.models.features import Inputs
 from notes_baseline.settings import SEQUENCE_MODELS, Cell, SearchSettings
 from notes_baseline.splits import NoteSplit, assign_folds
 from notes_baseline.study.workers import Task, Workers
+from notes_baseline.text import NoteVectors
 from notes_baseline.topics import NoteTopics
 
 
@@ -78,7 +80,7 @@ class Search:
         ]
         self._trials: dict[Cell, Trials] = {}
         self.workers.start()
-        self.inputs = Inputs.of(dataset, self.settings.by_script)
+        self.inputs = Inputs.of(dataset, self.settings.by_script, self._encode())
         if self.settings.min_patients > 1:
             shared = self.inputs.counts[split.train].shared_words(groups, self.settings.min_patients)
             self.inputs = self.inputs.with_words(shared)
@@ -92,7 +94,7 @@ class Search:
         """Returns the trials of each cell. Ask for many at once: they share work and workers."""
         cells = list(dict.fromkeys(cells))
         new = [cell for cell in cells if cell not in self._trials]
-        if any(not {"tfidf", "lda"}.isdisjoint(cell.blocks) for cell in new):
+        if any(cell.counts_words for cell in new):
             self.require_words()
         self._cross_validate([cell for cell in new if cell.model in FAMILIES])
         for cell in new:
@@ -109,6 +111,15 @@ class Search:
         """Returns the topics of all training notes, and every note's shares of them."""
         fitted = self._topics[-1]
         return features.restored_transformer("lda", self.settings, fitted), fitted["shares"]
+
+    def _encode(self) -> NoteVectors | None:
+        """Encoding learns nothing and is slow, so it is done once, and kept for a study that resumes."""
+        if not self.settings.text_encoder:
+            return None
+        encoder = open_encoder(self.settings.text_encoder)
+        name, texts = f"encoder-{encoder.record['digest']}", self.dataset.notes["text"]
+        kept = self.workers.remembered(name, lambda: {"vectors": encoder.embed(texts)})
+        return NoteVectors(kept["vectors"], encoder.record)
 
     @functools.cached_property
     def _topics(self) -> list[Arrays]:

@@ -1,6 +1,7 @@
 """How well the models did: Table 2, the gain from text, ROC and calibration."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_curve
@@ -60,6 +61,8 @@ def table_section(study: Study, between_repeats: bool) -> Section:
     )
     if any("lda" in cell.blocks for cell in study.cells):
         method += f" There are {settings.topics} topics."
+    if settings.text_encoder:
+        method += f" The text encoder is {Path(settings.text_encoder).name}."
     references = [without_text(cell) for cell in study.cells if cell.reads_text]
     blocks = [
         _grid([*study.cells, *references], lambda cell: str(results[cell].auc), "Table 2. Test AUC", method)

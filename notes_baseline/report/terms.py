@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from medcas_jax.report.page import Bullets, Section
 from notes_baseline.data.dataset import NoteRules
-from notes_baseline.settings import WORDS, Cell
+from notes_baseline.settings import ENCODER, WORDS, Cell
 
 AUC = (
     "AUC is the chance that a note followed by a readmission gets a higher risk than one that was not: "
@@ -18,6 +18,7 @@ _BLOCKS = {
     ),
     "tfidf": ("words", "how often each word is in the note, with rarer words weighted up (TF-IDF)"),
     "lda": ("topics", "the note's mix of themes, which are sets of words that tend to go together (LDA)"),
+    ENCODER: ("a text encoder", "a pretrained model's summary of the whole note, as a list of numbers"),
     "prpa": ("prior admissions", "the patient's stays in the 12 months before this one (PrPA)"),
     WORDS: ("words in order", "the note read from start to end, and not only counted"),
 }

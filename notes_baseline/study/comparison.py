@@ -10,7 +10,15 @@ import pandas as pd
 from medcas_jax.evaluation.bootstrap import Interval, Resamples, interval, resample
 from notes_baseline.models.scorers import Calibration
 from notes_baseline.models.search import Search, Trials
-from notes_baseline.settings import ALL_FEATURES, CLASSIFIERS, SEQUENCE_MODELS, WITHOUT_TEXT, WORDS, Cell
+from notes_baseline.settings import (
+    ALL_FEATURES,
+    BLOCKS,
+    CLASSIFIERS,
+    SEQUENCE_MODELS,
+    WITHOUT_TEXT,
+    WORDS,
+    Cell,
+)
 from notes_baseline.study.scoring import Predictions, flat
 
 
@@ -78,9 +86,8 @@ class Study:
             return None
         model = min((cell.model for cell in with_text), key=(CLASSIFIERS + SEQUENCE_MODELS).index)
         candidates = [cell for cell in with_text if cell.model == model]
-        chosen = (
-            Cell(ALL_FEATURES, model) if Cell(ALL_FEATURES, model) in candidates else self.best(candidates)
-        )
+        fullest = [Cell(name, model) for name in ("+".join(BLOCKS), ALL_FEATURES)]
+        chosen = next((cell for cell in fullest if cell in candidates), self.best(candidates))
         return chosen, without_text(chosen)
 
     def predictions(self, cell: Cell) -> Predictions:

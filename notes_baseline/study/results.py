@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from medcas_jax.errors import UserError
+from medcas_jax.inputs.text_encoder import open_encoder
 from medcas_jax.inputs.words import NoWordsError
 from medcas_jax.report.page import Paragraph, Section
 from medcas_jax.storage import files
@@ -17,7 +18,7 @@ from notes_baseline.models.runs import NotesRun, save_run, training_digests
 from notes_baseline.models.search import Search
 from notes_baseline.raters.scoring import RaterComparison
 from notes_baseline.report import cohort, pages, people, performance, terms
-from notes_baseline.settings import WITHOUT_TEXT, Cell, SearchSettings
+from notes_baseline.settings import COUNTED_BLOCKS, WITHOUT_TEXT, Cell, SearchSettings
 from notes_baseline.splits import split_table
 from notes_baseline.study.comparison import Study, run_study
 from notes_baseline.study.scoring import Predictions, flat, score
@@ -25,7 +26,8 @@ from notes_baseline.study.scoring import Predictions, flat, score
 
 def identity(dataset: NotesDataset, settings: SearchSettings) -> dict[str, Any]:
     """Returns what must be the same for a job to resume."""
-    return {**dataclasses.asdict(settings), **dataclasses.asdict(dataset.rules), "data": dataset.fingerprint}
+    job = {**dataclasses.asdict(settings), **dataclasses.asdict(dataset.rules), "data": dataset.fingerprint}
+    return job | {"text_encoder": settings.text_encoder and open_encoder(settings.text_encoder).record}
 
 
 def write_study(
@@ -78,7 +80,8 @@ def write_trained(folder: Path, search: Search, cell: Cell) -> tuple[pd.DataFram
     _write_split_and_metrics(
         folder, study, {**cell._asdict(), "setting": model.classifier.setting, "test": flat(scores)}
     )
-    sections = [Section("The model reads no text", [Paragraph(text)]) for text in caveats]
+    lack = "counts no words" if cell.reads_text else "reads no text"
+    sections = [Section(f"The model {lack}", [Paragraph(text)]) for text in caveats]
     sections += pages.study_sections(study, predictions=held_out)
     pages.write_report(folder, sections, dataset.source, dataset.simulated)
     kind = "simulated " if dataset.simulated else ""
@@ -89,13 +92,13 @@ def write_trained(folder: Path, search: Search, cell: Cell) -> tuple[pd.DataFram
 def _trainable(search: Search, cell: Cell) -> tuple[Cell, list[str]]:
     """Takes text out of a cell, and says so, if the patients are too few to share any word."""
     try:
-        if cell.reads_text:
+        if cell.counts_words:
             search.require_words()
     except NoWordsError:
         if search.settings.min_df > search.settings.min_patients:
             raise
-        coded = "+".join(block for block in cell.blocks if not Cell(block, cell.model).reads_text)
-        cell, settings = cell._replace(features=coded or WITHOUT_TEXT), search.settings
+        others = "+".join(block for block in cell.blocks if block not in COUNTED_BLOCKS)
+        cell, settings = cell._replace(features=others or WITHOUT_TEXT), search.settings
         return cell, [
             f"A saved model keeps only words that {settings.min_patients} training patients share, in "
             f"{settings.min_df} notes of each fold. These notes have none, so it reads {cell.features} alone."
