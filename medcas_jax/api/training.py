@@ -14,6 +14,7 @@ from medcas_jax.api.scoring import write_assessment
 from medcas_jax.comparison import tuning
 from medcas_jax.comparison.plan import make_plan
 from medcas_jax.errors import UserError
+from medcas_jax.inputs.text_encoder import open_encoder
 from medcas_jax.methods import registry
 from medcas_jax.methods.contract import Problem
 from medcas_jax.methods.neural.network_method import NetworkMethod
@@ -22,6 +23,7 @@ from medcas_jax.model.gradients import Kernels
 from medcas_jax.records.loading import Data, as_cohort, protocol_of
 from medcas_jax.records.locations import input_paths, origin_of
 from medcas_jax.records.options import Date
+from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import divide, fold_patients, split_patients
 from medcas_jax.runs import assessment, fitting
 from medcas_jax.runs.run import origin_of_cohort
@@ -85,6 +87,7 @@ def fit(
         "settings": [model, dataclasses.asdict(method)],
         "seed": seed,
         **({"folds": folds} if folds else {}),
+        **_encoder_of(cohort),
     }
     summary = None
     with outputs.claim(destination, "train_medcas", job) as written:
@@ -136,6 +139,7 @@ def compare(
     division = divide(as_cohort(data, options), seed, split_date)
     cohort, split = division.cohort, division.split
     job = {"data": [division.known.fingerprint, dataclasses.asdict(cohort.rules)], **plan.describe()}
+    job |= _encoder_of(cohort)
     with output.output_folder(destination, "compare_medcas", job) as written:
         _log.info("Comparing on %s stays of %s patients.", f"{len(cohort.stays):,}", f"{len(split):,}")
         findings = studies.compare(division, plan, written.scratch, jobs)
@@ -161,6 +165,11 @@ def workbench(
     cohort = as_cohort(data, options)
     problem = Problem.of(cohort, split_patients(cohort, seed), seed)
     return method.workbench(problem, Kernels(), shards=1)
+
+
+def _encoder_of(cohort: Cohort) -> dict[str, Any]:
+    """A job resumes only with the text encoder that it began with."""
+    return {"text_encoder": open_encoder(cohort.text_encoder).record} if cohort.text_encoder else {}
 
 
 def _take_training(options: dict[str, Any]) -> dict[str, Any]:

@@ -166,7 +166,7 @@ def _events(vocabulary: Vocabulary, cohort: Cohort, latest: np.ndarray) -> str |
 
 
 def _notes(notes: NoteInput | None, cohort: Cohort, latest: np.ndarray) -> str | None:
-    if notes is None or not notes.words:
+    if notes is None or not notes.width:
         return None
     if "text" not in cohort.stays:
         return "it has no discharge notes (text)"
