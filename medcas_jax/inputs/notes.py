@@ -18,7 +18,7 @@ from medcas_jax.records.schema import Cohort
 MOST_WORDS, MOST_NAMED, MOST_DIRECTIONS = 2_200, 200, 32
 
 _MOST_SHARE = 0.9
-_MOST_NOTES = 20_000  # To learn from.
+_MOST_NOTES = 20_000  # To learn from, and to count at once.
 _DIRECTION_SD = 0.5  # As much as a common word varies.
 _DECIMALS = 4
 
@@ -92,8 +92,11 @@ class NoteInput:
 
     def features(self, texts: pd.Series, text_encoder: str | None = None) -> np.ndarray:
         """Notes by features. `text_encoder` says where the encoder is now, if it has moved."""
-        has = self.marks(texts)
-        found = (self._uncentred(has) - np.array(self.means, np.float32)) * (np.diff(has.indptr) > 0)[:, None]
+        found = np.zeros((len(texts), len(self.means)), np.float32)
+        for start in range(0, len(texts), _MOST_NOTES):
+            has = self.marks(texts.iloc[start : start + _MOST_NOTES])
+            centred = self._uncentred(has) - np.array(self.means, np.float32)
+            found[start : start + _MOST_NOTES] = centred * (np.diff(has.indptr) > 0)[:, None]
         if not self.encoder_means:
             return found
         vectors = open_encoder(text_encoder, self.encoder).embed(texts)

@@ -86,7 +86,7 @@ class Vocabulary:
         sources = [name for name in ("death_time", "died") if name in cohort.recorded and has_deaths]
         patient = cohort.stays["patient"].to_numpy()[stays]
         is_live = cohort.stays["is_live"].to_numpy()[stays]
-        has_notes = "text" in cohort.stays and "notes" not in cohort.rules.unread("csv")
+        has_notes = "text" in cohort.stays and "notes" not in cohort.rules.unread
         vocabulary = cls(
             code_names=cohort.code_names[codes].tolist(),
             num_codes=max(1, int(np.sum(counts[codes] >= fewest))),

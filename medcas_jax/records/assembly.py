@@ -17,7 +17,7 @@ from medcas_jax.records import contents, details, events, followup, outcomes, se
 from medcas_jax.records.flow import Ledger
 from medcas_jax.records.followup import Clock
 from medcas_jax.records.options import CohortRules, ReadOptions
-from medcas_jax.records.schema import Cohort, Events, Outcome
+from medcas_jax.records.schema import NOTE, Cohort, Events, Outcome
 from medcas_jax.records.source import COVARIATE, KEYS, PATIENT_TEXTS, Source
 from medcas_jax.records.visit_codes import VisitCodes, read_codes
 from medcas_jax.records.visits import ADMIT, DISCHARGE
@@ -71,7 +71,7 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     known = contents.coded_by(made.codes, made.members, table, options.coding_days, clock.as_of, ledger)
     matrix, principal, names = contents.stay_codes(known, made.members, len(table), clock.as_of, ledger)
     contents.check_code_counts(source.visits, table, matrix)
-    if source.notes is not None:
+    if source.notes is not None and (len(source.notes) or options.notes or options.predicting):
         notes = contents.stay_notes(source.notes, made.members, clock.as_of, options.date_order, ledger)
         table = table.join(notes, on="stay", how="left", maintain_order="left")
     needs_notes = ("notes" in rules.inputs or options.text_encoder) and not options.predicting
@@ -102,7 +102,7 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     covariates = table.select(pl.col(COVARIATE + name).alias(name) for name in rules.covariates)
     recorded = {name for one in (source.visits, *source.patients) for name in one.names}
     return Cohort(
-        stays=final.to_pandas(),
+        stays=final.to_pandas().astype({"text": NOTE} if "text" in final else {}),
         codes=matrix,
         code_names=coded.names,
         groups=groups.regroup(matrix, grouping.code_groups, len(grouping.group_names)),
@@ -281,9 +281,11 @@ def _fingerprint(
     for cells in (*final.select(*_FINGERPRINTED, pl.col("^text$")), *covariates):
         numbers = cells.cast(pl.Float64, strict=False) if cells.name in covariates else cells
         cells = numbers if numbers.null_count() == cells.null_count() else cells
-        if cells.dtype == pl.String:
+        if cells.dtype in (pl.String, pl.Object):
             for start in range(0, len(cells), 10_000):  # Notes run to gigabytes.
-                digest.update(cells[start : start + 10_000].fill_null("").str.join("\0").item().encode())
+                digest.update(
+                    "\0".join([cell or "" for cell in cells[start : start + 10_000].to_list()]).encode()
+                )
         else:
             digest.update(np.ascontiguousarray(cells.to_physical().cast(pl.Float64).fill_null(np.inf)).data)
     for part in (matrix.indptr, matrix.indices):

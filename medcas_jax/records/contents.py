@@ -1,5 +1,6 @@
 """The codes and notes of each stay, as far as they were written before the next stay began."""
 
+import collections
 import datetime
 
 import numpy as np
@@ -89,8 +90,13 @@ def stay_notes(
     rows = _written_in_time(
         rows.lazy().filter(~pl.col("in_progress")), "text_time", as_of, "Note", ledger
     ).collect()
-    rows = rows.sort("order", "place").unique(["stay", "text"], keep="first", maintain_order=True)
-    return rows.group_by("stay").agg(pl.col("text").cast(pl.String).str.join("\n\n"))
+    texts = collections.defaultdict(list)
+    for stay, text in rows.sort("order", "place").select("stay", "text").iter_rows():
+        texts[stay].append(text)
+    joined = ["\n\n".join(dict.fromkeys(own)) for own in texts.values()]
+    return pl.DataFrame(
+        {"stay": list(texts), "text": joined}, {"stay": rows["stay"].dtype, "text": pl.Object}
+    )
 
 
 def _written_in_time(

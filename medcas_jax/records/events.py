@@ -52,12 +52,12 @@ _LEFT_OUT = {
 def visits_as_events(others: pl.DataFrame, visits: Table) -> list[EventTable]:
     """The visits that are no admissions, if any, by their `visit_class`.
 
-    Each is known from the day after its `end`, so one on the day of a discharge never counts as before it.
+    Each is known when the day of its `end` is over, so one on the day of a discharge never counts before it.
     """
     rows = others.select(
         ROW,
         "patient_id",
-        time=dates.day(pl.col("end")) + dates.DAY + datetime.timedelta(seconds=1),
+        time=dates.day(pl.col("end")),
         code=VISIT + pl.col("visit_class").cast(pl.String),
     )
     return [EventTable(_OTHER_VISITS, [visits.holding(rows)])] if len(rows) else []
@@ -82,7 +82,8 @@ def summarise(
     Raises:
         UserError: If a time cannot be read, no id matches, or the events are past a limit.
     """
-    moment = pl.max_horizontal(dates.latest(pl.col("left")), "last_seen").clip(upper_bound=as_of)
+    # A discharge with only a date may have been first thing that day, so its midnight stands.
+    moment = pl.max_horizontal("left", "last_seen").clip(upper_bound=as_of)
     ends = stays.select(
         owner="patient", start=timeline(ADMIT), end=timeline(moment), moment=moment.dt.epoch("s")
     )
@@ -101,7 +102,9 @@ def summarise(
     for reason in _LEFT_OUT:
         ledger.count("dropped", reason, left_out[reason], "events")
     if stays.select(dates.is_date(pl.col("left")).any()).item():
-        ledger.assumptions.append("Where a discharge is only a date, that whole day's events count as known.")
+        ledger.assumptions.append(
+            "Where a discharge is only a date, that day's events may have followed it, and do not count."
+        )
     names, rows = summaries.finish()
     labels = collections.ChainMap(*(dict(table.labels) for table in tables), _VISIT_LABELS)
     return Events(

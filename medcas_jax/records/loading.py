@@ -60,7 +60,7 @@ def load_cohort(
     read = _checked_options(data, options)
     rules = _checked_rules(rules or CohortRules(), changes, read)
     if read.skipped is None:
-        read = dataclasses.replace(read, skipped=rules.unread(read.dataset))
+        read = dataclasses.replace(read, skipped=rules.unread)
     if read.text_encoder and not read.reads_notes:
         raise UserError("--text_encoder reads notes, which are not among this model's inputs. Drop it.")
     end = read.followup_end

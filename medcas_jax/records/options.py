@@ -33,7 +33,7 @@ class ReadOptions:
             under the paper's protocol, and need not have what the rules on outcomes ask for.
         in_hospital: Whether the stays that are not over at `as_of` are taken to end then.
         skipped: Which of `INPUTS` to leave unread. By default the rules say.
-        notes: Whether to read discharge notes into `stays["text"]`. Codes are then optional.
+        notes: Whether the records must have discharge notes, and need have no codes.
         note_patients: The only patients whose notes are needed. A reader may leave the others' unread.
         why: A patient's id. `Cohort.explanation` then says what each rule did to that patient.
     """
@@ -144,8 +144,7 @@ class CohortRules:
         "With --cms_tables: 30 days, unplanned, and the exclusions of CMS's hospital-wide measure."
     )
     inputs: tuple[str, ...] = _option(
-        "What the model learns from: codes, and any of events and notes. Default: all that the records have, "
-        "but notes only in the plain format.",
+        "What the model learns from: codes, and any of events and notes. Default: all that the records have.",
         (),
     )
     cms_lists: tuple[tuple[str, ...], ...] = ()
@@ -154,10 +153,10 @@ class CohortRules:
     def traits(self) -> Protocol:
         return PROTOCOLS[self.protocol]
 
-    def unread(self, dataset: str | None) -> set[str]:
-        """Which of `INPUTS` are not learned from. A database's notes run to gigabytes, and must be named."""
-        usual = INPUTS if dataset in ("csv", "demo") else ("codes", "events")
-        return set(INPUTS) - set((self.inputs or usual) if self.traits.reads_inputs else ["codes"])
+    @property
+    def unread(self) -> set[str]:
+        """Which of `INPUTS` are not learned from."""
+        return set(INPUTS) - set((self.inputs or INPUTS) if self.traits.reads_inputs else ["codes"])
 
     @property
     def longest_wait_days(self) -> float:

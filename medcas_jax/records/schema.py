@@ -12,6 +12,9 @@ from scipy import sparse
 
 from medcas_jax.records.options import CohortRules
 
+NOTE = pd.StringDtype("python", np.nan)
+"""The type of a column of notes. Choosing its rows copies no text."""
+
 
 class Outcome(enum.IntEnum):
     """What ends the wait after a discharge."""
@@ -77,7 +80,7 @@ class Cohort:
             `is_live` (a live discharge, whatever the rules on age and diagnoses say); `followup_end`;
             `death_time`; `primary_code` (the first-listed diagnosis in `code_names`, else -1); `event_stay`
             where there are events; and `text`
-            where notes were asked for. Unknown text is missing, not "". `service` joins a stay's services
+            where notes were read. Unknown text is missing, not "". `service` joins a stay's services
             with `|`. `followup_end` and `death_time` are known only afterwards, and are never inputs.
         codes: Boolean, stays by codes.
         code_names: Sorted, like `icd9cm:4280`.

@@ -1,19 +1,31 @@
 """The tables and views of a database, as sheets that stream like those of files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from medcas_jax.errors import UserError
-from medcas_jax.tables import urls
-from medcas_jax.tables.engines import ENGINES, quoted
+from medcas_jax.tables import headers, urls
+from medcas_jax.tables.engines import ENGINES, literal, quoted
 from medcas_jax.tables.formats import Batches, Sheet
 
 _BATCH_BYTES = 32 << 20
 _MOST_LISTED = 12
+
+
+class Rows(NamedTuple):
+    """The rows of a table that are worth fetching. More may come, so this saves work and decides nothing.
+
+    Attributes:
+        holding: Columns and lower-case words, of which a row must have one in its column.
+        among: A column of ids, another table that has it too, and the rows there whose ids are needed.
+    """
+
+    holding: Mapping[str, Sequence[str]] = {}
+    among: "tuple[str, str, Rows] | None" = None
 
 
 class Database:
@@ -44,20 +56,24 @@ class Database:
     def __str__(self) -> str:
         return str(self._url)
 
-    def find(self, name: str) -> Sheet | None:
+    def find(self, name: str, rows: Rows | None = None) -> Sheet | None:
         """The table or view of a name, or of `schema.name`. In any letter case, if only one fits."""
+        place = self._place(name)
+        return place and self._sheet(*place, rows or Rows())
+
+    def _place(self, name: str) -> tuple[str, str] | None:
         schema, dot, rest = name.partition(".")
         places = [(one, name) for one in self._schemas]
         if dot and (named := self._spelled(schema, list(self._tables))):
             places.append((named, rest))
         for schema, wanted in places:
             if table := self._spelled(wanted, self._tables[schema]):
-                return self._sheet(schema, table)
+                return schema, table
         return None
 
-    def open(self, name: str) -> Sheet:
+    def open(self, name: str, rows: Rows | None = None) -> Sheet:
         """As `find`, but raises a `UserError` that says where else the table is, or what there is."""
-        if sheet := self.find(name):
+        if sheet := self.find(name, rows):
             return sheet
         holders = [schema for schema, tables in self._tables.items() if self._spelled(name, tables)]
         if holders:
@@ -78,18 +94,44 @@ class Database:
             raise UserError(f"{self} has {_listed(alike)}, and {name} could be either. Rename one.")
         return alike[0] if alike else None
 
-    def _sheet(self, schema: str, table: str) -> Sheet:
-        name = f"{self._engine.title} table {table if schema == 'main' else f'{schema}.{table}'}"
-        with self._cursor(name) as cursor:
-            cursor.execute(self._engine.header.format(quoted(schema, table)))
-            fields = cursor.fetch_arrow_table().schema
+    def _sheet(self, schema: str, table: str, rows: Rows) -> Sheet:
+        name, fields = self._name(schema, table), self._fields(schema, table)
 
         def batches(positions: Sequence[int]) -> Batches:
+            wanted = [fields[position] for position in positions]
+            columns = ", ".join(quoted(field.name) for field in wanted)
+            chosen = (
+                f"(SELECT {columns} FROM {quoted(schema, table)} WHERE {self._test(fields, rows)}) AS chosen"
+            )
             with self._cursor(name, is_reading_rows=True) as cursor:
-                wanted = [fields[position] for position in positions]
-                yield from _enlarged(self._engine.select(cursor, quoted(schema, table), wanted))
+                yield from _enlarged(self._engine.select(cursor, chosen, wanted))
 
         return Sheet(name, fields.names, 1, batches)
+
+    def _name(self, schema: str, table: str) -> str:
+        return f"{self._engine.title} table {table if schema == 'main' else f'{schema}.{table}'}"
+
+    def _fields(self, schema: str, table: str) -> pa.Schema:
+        with self._cursor(self._name(schema, table)) as cursor:
+            cursor.execute(self._engine.header.format(quoted(schema, table)))
+            return cursor.fetch_arrow_table().schema
+
+    def _test(self, fields: pa.Schema, rows: Rows) -> str:
+        """The SQL for `rows`. It leaves out whatever could lose a row that is needed."""
+        likes = [
+            f"lower(CAST({quoted(column)} AS TEXT)) LIKE {literal(f'%{word}%')}"
+            for name, words in rows.holding.items()
+            for column in headers.fitting(fields.names, name)
+            for word in words
+        ]
+        test = f"({' OR '.join(likes) or 'TRUE'})"
+        # Only whole numbers compare there as ids do here, and in SQLite a column may hold anything.
+        if rows.among and self._url.engine != urls.SQLITE and (place := self._place(rows.among[1])):
+            (name, _, needed), others = rows.among, self._fields(*place)
+            if (ours := _whole_numbers(fields, name)) and (theirs := _whole_numbers(others, name)):
+                ids = f"SELECT {theirs} FROM {quoted(*place)} WHERE {self._test(others, needed)}"
+                test += f" AND {ours} IN ({ids})"
+        return test
 
     @contextmanager
     def _cursor(self, name: str, is_reading_rows: bool = False) -> Iterator[Any]:
@@ -118,6 +160,12 @@ class Database:
         for secret in filter(None, self._url.secrets.values()):
             said = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", said)
         return f"{name} cannot be read: {said.rstrip('.: ')}. Check --data, and your rights to it."
+
+
+def _whole_numbers(fields: pa.Schema, name: str) -> str | None:
+    """The quoted column of a name, if it has a type of whole numbers."""
+    columns = [field for field in fields if headers.fitting([field.name], name)]
+    return next((quoted(field.name) for field in columns if pa.types.is_integer(field.type)), None)
 
 
 def _enlarged(batches: Iterator[pa.RecordBatch]) -> Batches:

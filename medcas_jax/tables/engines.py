@@ -17,7 +17,7 @@ class Engine(NamedTuple):
         connect: Opens a connection that can neither write nor download.
         tables: Lists every table and view: its schema, its name, and its schema's place in the search path.
         header: Selects no row of the table `{}`.
-        select: Given a cursor, a quoted table and some of its fields, streams them.
+        select: Given a cursor, a quoted table or a subquery, and some of its fields, streams them.
     """
 
     title: str
@@ -29,6 +29,10 @@ class Engine(NamedTuple):
 
 def quoted(*names: str) -> str:
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _run(cursor: Any, query: str) -> Iterator[pa.RecordBatch]:

@@ -28,7 +28,7 @@ _STATISTICAL = {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport", ".dta": "rea
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", ".xlsx", *_STATISTICAL)
 TOTALS = r"(?:grand |sub)?totals?\b:?"
 
-_BATCH_ROWS = 1 << 20
+_BATCH_ROWS, _BATCH_BYTES, _LONG_ROW_BYTES = 1 << 20, 64 << 20, 256
 _SEPARATORS = "\t;|,"  # The comma is last, as the likeliest to be part of a name.
 _LONGEST_HEADER = 100_000
 _NOT_A_RECORD = re.compile(rf'[-+|,;\s\x1a]*|\(\d+ rows?( affected)?\)\s*|"?{TOTALS}.*', re.IGNORECASE)
@@ -109,8 +109,16 @@ def _parquet_sheet(path: Path) -> Sheet:
 
     def batches(positions: Sequence[int]) -> Batches:
         names = [header[position] for position in positions]
-        with pq.ParquetFile(path, read_dictionary=names) as file:
-            for batch in file.iter_batches(_BATCH_ROWS, columns=names):
+        groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))
+        chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+        size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in names)
+        rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES * metadata.num_rows // max(1, size)))
+        # Rows of notes are long and differ, and a dictionary would grow to hold them all.
+        encoded = names if size <= _LONG_ROW_BYTES * metadata.num_rows else None
+        with pq.ParquetFile(
+            path, read_dictionary=encoded, buffer_size=limits.ROW_BYTES, pre_buffer=False
+        ) as file:
+            for batch in file.iter_batches(rows, columns=names):
                 yield [batch[name] for name in names]
 
     return Sheet(str(path), header, 1, batches, metadata.num_rows)

@@ -17,7 +17,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.storage import files
 from medcas_jax.tables import formats, headers, limits, urls
 from medcas_jax.tables.formats import Batches, Frame, Sheet
-from medcas_jax.tables.table import ROW, Part, Table, as_text, matches
+from medcas_jax.tables.table import ROW, Part, Table, as_notes, as_text, matches
 
 Tabular: TypeAlias = str | Path | Sequence[Path] | Frame | Sheet
 Columns: TypeAlias = Mapping[str, str | Sequence[str]]
@@ -56,7 +56,8 @@ def read_table(
     """Reads the named columns of a table, however it was saved, without its empty rows and totals.
 
     Letter case, spaces and underscores in a header do not matter. Text is trimmed, and is empty where it
-    spells out nothing. A column whose name of ours ends in `_id` is always text, and only `text` may be long.
+    spells out nothing. A column whose name of ours ends in `_id` is always text, and only `text` may be long:
+    see `as_notes`.
 
     Args:
         source: A path, a folder of parts, a glob, a frame or a table of a database.
@@ -205,7 +206,7 @@ def _one_ahead(batches: Batches) -> Batches:
 
 
 def _empty_type(name: str) -> pl.DataType:
-    return pl.Categorical() if name.endswith("_id") else pl.Null()
+    return pl.Categorical() if name.endswith("_id") else pl.Object() if name == "text" else pl.Null()
 
 
 def _check_length(name: str, length: int) -> None:
@@ -257,7 +258,9 @@ def _column(table: Table, name: str, cells: pa.Array, is_saved: bool) -> pl.Seri
         raise pa.ArrowTypeError(name)
     if pa.types.is_dictionary(cells.type):
         cells.validate(full=True)
-    elif name.endswith("_id") and pa.types.is_integer(cells.type):
+    elif (name.endswith("_id") and pa.types.is_integer(cells.type)) or (
+        name == "text" and cells.type in (pa.string(), pa.large_string())
+    ):
         cells = cells.dictionary_encode()
     values, places = (
         (cells.dictionary, cells.indices) if pa.types.is_dictionary(cells.type) else (cells, None)
@@ -270,7 +273,7 @@ def _column(table: Table, name: str, cells: pa.Array, is_saved: bool) -> pl.Seri
     if distinct.dtype != pl.String or not _is_tidy(distinct):
         distinct = _cleaned(distinct, name, is_saved)
         if distinct.dtype != pl.String:
-            return spread(distinct)
+            return spread(as_notes(distinct) if name == "text" else distinct)
         limit = limits.NOTE_CHARACTERS if name == "text" else limits.CELL_CHARACTERS
         faults = {f"over {limit:,} characters, the limit": distinct.str.len_chars() > limit}
         if is_saved and name != "text":
@@ -278,6 +281,8 @@ def _column(table: Table, name: str, cells: pa.Array, is_saved: bool) -> pl.Seri
         for fault, is_wrong in faults.items():
             if is_wrong.any():
                 table.refuse(name, spread(is_wrong), f"{fault}. Look for a quote that never closes.")
+    if name == "text":
+        return spread(as_notes(distinct))
     # Polars keeps every category for good, and the times of events run to tens of millions.
     return spread(distinct if name.partition(" ")[0] == "time" else distinct.cast(pl.Categorical))
 

@@ -135,6 +135,8 @@ class Table:
 
 def as_text(cells: pl.Series) -> pl.Series:
     """Cells of any type as strings. A whole number has no `.0`, and the items of a list are parted by `|`."""
+    if cells.dtype == pl.Object:
+        return pl.Series(cells.name, cells.to_list(), pl.String)
     if cells.dtype == pl.List:
         return cells.cast(pl.List(pl.String)).list.join("|")
     if cells.dtype == pl.Datetime and not cells.dtype.time_zone:  # type: ignore[attr-defined]
@@ -143,6 +145,11 @@ def as_text(cells: pl.Series) -> pl.Series:
         return as_text(cells.dt.total_seconds() / 86_400)
     text = cells.cast(pl.String)
     return text.str.replace(r"\.0+$", "") if cells.dtype.is_float() or cells.dtype.is_decimal() else text
+
+
+def as_notes(cells: pl.Series) -> pl.Series:
+    """Cells as Python's strings, which Polars and pandas only point to. Gigabytes of notes are held once."""
+    return pl.Series(cells.name, as_text(cells).to_list(), pl.Object)
 
 
 def per_value(cells: pl.Series, function: Callable[[pl.Series], pl.Series]) -> pl.Series:

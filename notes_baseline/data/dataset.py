@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from medcas_jax.inputs.words import WordCounts, count_words
-from medcas_jax.records.schema import FlowStep
+from medcas_jax.records.schema import NOTE, FlowStep
 from notes_baseline.data.copies import Copies, digests_with_ids, find_copies
 
 CODED_INPUTS = ("age", "sex", "race", "insurance", "charlson", "prior_admissions")
@@ -88,5 +88,5 @@ class NotesDataset:
 
 def standard_notes(table: pd.DataFrame) -> pd.DataFrame:
     """Gives a table of notes the columns and types of `NotesDataset.notes`."""
-    types = {**dict.fromkeys(TEXT_COLUMNS, "str"), **dict.fromkeys(NUMBER_COLUMNS, "float64")}
+    types = {**dict.fromkeys(TEXT_COLUMNS, "str"), **dict.fromkeys(NUMBER_COLUMNS, "float64"), "text": NOTE}
     return table.reindex(columns=list(types)).astype(types).fillna({"text": ""}).reset_index(drop=True)

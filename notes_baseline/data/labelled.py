@@ -16,6 +16,7 @@ from medcas_jax.records.locations import with_tables
 from medcas_jax.records.options import ReadOptions
 from medcas_jax.records.readers.mapping import NAMES, parse_columns
 from medcas_jax.records.readers.plain import is_simulated
+from medcas_jax.records.schema import NOTE
 from medcas_jax.tables import headers, reading
 from medcas_jax.tables.formats import Frame
 from medcas_jax.tables.table import Table
@@ -91,7 +92,7 @@ def _parse(table: Table, predicting: bool) -> pd.DataFrame:
     for name in _KEYS:
         table.refuse(name, table[name].is_null(), "is empty. Every note needs both ids.")
     age = details.given_age(table)
-    notes = pl.DataFrame([table.text(name) for name in (*_REQUIRED, "race", "insurance", "service")])
+    notes = pl.DataFrame([table.text(name) for name in (*_KEYS, "race", "insurance", "service")])
     notes = notes.with_columns(
         *map(table.numbers, _LARGEST), sex=details.sex(table), age=details.sound_age(pl.lit(age))
     )
@@ -104,7 +105,9 @@ def _parse(table: Table, predicting: bool) -> pd.DataFrame:
             "readmitted", table["readmitted"].is_null(), "{} is not 0 or 1. Correct it, or remove the row."
         )
         notes = notes.with_columns(table.flags("readmitted").cast(pl.Float64))
-    return notes.to_pandas()
+    parsed = notes.to_pandas()
+    parsed.insert(len(_KEYS), "text", pd.array(table["text"].to_list(), NOTE))
+    return parsed
 
 
 def _one_row_a_visit(table: Table, notes: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from medcas_jax.records.locations import input_paths, origin_of
 from medcas_jax.tables import reading, urls
 from medcas_jax.tables.database import Database
 from tests.databases import PASSWORD, to_postgresql
-from tests.records.invented import hospital, write_tables
+from tests.records.invented import flow, hospital, write_tables
 from tests.records.test_sources import MIMIC3, OMOP
 
 SECRET = PASSWORD[:10]  # These letters are the same when percent-encoded.
@@ -48,6 +48,26 @@ def test_a_layout_gives_the_cohort_of_its_files(store, tmp_path, dataset, tables
     options = store(**{path.stem: typed(path) for path in folder.iterdir()})
     found, expected = (load_cohort(**one, dataset=dataset, notes=True) for one in (options, {"data": folder}))
     assert (found.fingerprint, found.flow) == (expected.fingerprint, expected.flow)
+
+
+def test_only_summaries_and_the_events_of_the_admitted_are_fetched(store):
+    """A cell that would be refused shows whether its row was fetched."""
+    people, day = {"person_id": [1, 2]}, datetime.date(2020, 1, 1)
+    visits = {"visit_occurrence_id": [1, 2], "visit_concept_id": [9201, 9202]}
+    results = {"measurement_concept_id": 7, "measurement_date": ["2020-01-01", "never"]}
+    notes = {"person_id": 1, "visit_occurrence_id": 1, "note_title": ["DISCHARGE Summary", "Progress"]}
+    tables = {
+        "person": people | {"year_of_birth": 1950},
+        "visit_occurrence": people | visits | {"visit_start_date": day, "visit_end_date": day.replace(day=3)},
+        "condition_occurrence": {"person_id": 1, "visit_occurrence_id": 1, "condition_concept_id": 5},
+        "measurement": people | results,
+        "note": notes | {"note_text": ["Calm.", "Other."], "note_source_value": ["", "x" * 2000]},
+    }
+    options = store(**{name: pl.DataFrame(columns) for name, columns in tables.items()}) | {"dataset": "omop"}
+    is_sqlite = options["data"].startswith("sqlite")
+    cohort = load_cohort(**options, inputs="codes,notes" if is_sqlite else ())
+    assert cohort.stays["text"].tolist() == ["Calm."]
+    assert is_sqlite or flow(cohort)["Events in measurement"] == 1
 
 
 def test_the_mimic_demo_in_postgresql_is_as_its_files(server, shared):

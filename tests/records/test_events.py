@@ -6,8 +6,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import medcas_jax
 from medcas_jax.errors import UserError
@@ -20,7 +18,7 @@ from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records import events as summing
 from medcas_jax.records import limits
 from medcas_jax.records.loading import load_cohort
-from tests.records.invented import HEADER, codes_of, flow, frame, hospital, load, write_tables
+from tests.records.invented import HEADER, codes_of, flow, frame, hospital, load
 
 EVENTS = "patient_id,time,code,value"
 SUMMARIES = ["level", "change", "in_stay", "days", "lately", "weeks"]
@@ -61,8 +59,10 @@ def test_a_result_gives_its_level_change_absence_and_history():
     [
         ("2020-03-05 12:00", "2020-03-05 12:00", True),
         ("2020-03-05 12:00", "2020-03-05", False),
-        ("2020-03-05", "2020-03-05 15:00", True),
-        ("2020-03-05", "2020-03-06", False),
+        ("2020-03-05", "2020-03-04 23:00", True),
+        ("2020-03-05", "2020-03-04", True),
+        ("2020-03-05", "2020-03-05 15:00", False),
+        ("2020-03-05", "2020-03-05", False),
     ],
 )
 def test_a_date_is_never_taken_for_midnight(discharge, time, is_known):
@@ -74,10 +74,12 @@ def test_other_visits_are_events_but_not_on_the_day_of_discharge():
     visits = """
         1,a,2020-03-01,2020-03-05,4280,inpatient
         1,e,2020-03-05,2020-03-05,486,emergency
+        1,o,2020-03-04,2020-03-04,486,outpatient
         1,b,2020-04-01,2020-04-02,486,inpatient
     """
     cohort = load(visits, HEADER + ",visit_class")
     np.testing.assert_allclose(summaries(cohort, "visit:emergency")["weeks"], [0, np.log(2)])
+    assert summaries(cohort, "visit:outpatient")["in_stay"].tolist() == [1, 0]
     assert load(visits, HEADER + ",visit_class", inputs="codes").events is None
 
 
@@ -89,79 +91,6 @@ def test_events_are_mapped_kept_apart_by_unit_and_put_on_day_numbers():
     assert summaries(cohort, "crea (mg/dl)")["level"].item() == pytest.approx(1.1)
     with pytest.raises(UserError, match="event_code=TEST"):
         load(STAYS, events=events)
-
-
-def in_layout(layout, folder, stays, events, late_code):
-    """Two stays of patient 1, results of test 7 and perhaps a late code, as options of `load_cohort`."""
-    (admit, discharge), _ = stays
-    results = "\n".join(f"1,{time},7,{value},{time.date()}" for time, value in events)
-    spans = "\n".join(f"1,{visit},{start},{end}" for visit, (start, end) in enumerate(stays))
-    if layout == "csv":
-        visits = frame(spans, "patient_id,visit_id,admit_time,discharge_time")
-        codes = frame(
-            f"0,4280,{discharge}\n" + f"0,486,{late_code}" * bool(late_code), "visit_id,code,code_time"
-        )
-        tables = {"data": visits, "codes": codes, "events": frame(results, EVENTS + ",day")}
-        return tables | {"code_system": "icd9cm"}, "7"
-    if layout == "meds":
-        rows = [(time, "7", value) for time, value in events] + [(discharge, "ICD9CM/4280", None)]
-        rows += [
-            pair for start, end in stays for pair in ((start, "ADMISSION", None), (end, "DISCHARGE", None))
-        ]
-        rows += [(late_code, "ICD9CM/486", None)] * bool(late_code)
-        table = pd.DataFrame(rows, columns=["time", "code", "numeric_value"]).assign(subject_id=1)
-        table.to_parquet(folder / "0.parquet")
-        return {"data": folder, "dataset": layout}, "7"
-    if layout == "mimic":  # Each sample is taken at the admission, and reported at its time.
-        write_tables(
-            folder,
-            admissions=f"subject_id,hadm_id,admittime,dischtime\n{spans}",
-            patients="subject_id,gender,dod,dob\n1,F,,1950-01-01",
-            diagnoses_icd="subject_id,hadm_id,icd9_code\n1,0,4280",
-            labevents="subject_id,storetime,itemid,valuenum,charttime\n"
-            + "\n".join(f"1,{time},7,{value},{min(admit, time)}" for time, value in events),
-        )
-        return {"data": folder, "dataset": layout}, "lab:7"
-    write_tables(
-        folder,
-        visit_occurrence="person_id,visit_occurrence_id,visit_start_date,visit_end_date,visit_concept_id\n"
-        + spans.replace("\n", ",9201\n")
-        + ",9201",
-        person="person_id,year_of_birth\n1,1950",
-        condition_occurrence="person_id,visit_occurrence_id,condition_concept_id\n1,0,5",
-        measurement="person_id,measurement_datetime,measurement_concept_id,value_as_number,measurement_date\n"
-        + results,
-    )
-    return {"data": folder, "dataset": layout}, "measurement:7"
-
-
-@pytest.mark.parametrize("layout", ["csv", "mimic", "omop", "meds"])
-@settings(max_examples=4)
-@given(
-    before=st.lists(st.tuples(st.integers(0, 10**4), st.integers(1, 99)), min_size=1, max_size=4),
-    after=st.lists(st.tuples(st.integers(1, 10**5), st.integers(1, 99)), min_size=1, max_size=4),
-)
-def test_nothing_after_the_moment_of_a_forecast_changes_its_inputs(layout, tmp_path_factory, before, after):
-    now, minute = pd.Timestamp("2020-03-05 12:00:30"), pd.Timedelta(minutes=1)
-    stays = [(now - 4 * DAY, now), (now + 20 * DAY, now + 23 * DAY)]
-    past = [(now - minutes * minute, value) for minutes, value in before]
-    future = [(now + minutes * minute, value) for minutes, value in after]
-
-    def inputs(events, late_code=None, **options):
-        given, name = in_layout(layout, tmp_path_factory.mktemp(layout), stays, events, late_code)
-        cohort = load_cohort(**given, **options)
-        return summaries(cohort, name).iloc[0].tolist(), codes_of(cohort, 0)
-
-    expected = inputs(past)
-    assert expected[0][0] == min(before)[1]
-    assert inputs(future + past[::-1]) == expected
-    assert inputs(past + future, late_code=future[0][0], as_of=now) == expected
-
-
-def test_a_note_written_after_the_moment_of_a_forecast_is_not_read():
-    rows = "1,a,2020-03-01,2020-03-05,4280,calm,2020-03-05\n1,a,2020-03-01,2020-03-05,4280,back,2020-03-09"
-    cohort = load(rows, HEADER + ",text,text_time", notes=True, as_of="2020-03-08")
-    assert cohort.stays["text"].tolist() == ["calm"]
 
 
 def test_coding_days_hide_the_codes_that_were_not_written_yet():

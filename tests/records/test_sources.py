@@ -100,6 +100,14 @@ def test_mimic3(tmp_path):
     assert cohort.stays["lace"].tolist() == [2 + 3, 1 + 3 + 1]
 
 
+def test_notes_are_read_where_there_are_any_unless_the_inputs_leave_them_out(tmp_path):
+    assert "text" not in load_cohort(write_tables(tmp_path / "none", **MIMIC4), dataset="mimic").stays
+    folder = write_tables(tmp_path / "broken", **OMOP | {"note": "person_id\n1"})
+    with pytest.raises(UserError, match="--inputs=codes,events"):
+        load_cohort(folder, dataset="omop")
+    assert "text" not in load_cohort(folder, dataset="omop", inputs="codes,events").stays
+
+
 def test_mimic4_and_its_notes_beside_it(tmp_path, monkeypatch):
     write_tables(tmp_path / "hosp", **MIMIC4)
     with pytest.raises(UserError, match="MIMIC-IV-Note"):

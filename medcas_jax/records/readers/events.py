@@ -16,7 +16,7 @@ from medcas_jax.tables.table import Table, matches, per_value
 
 _SUBJECT = {"patient_id": "subject_id"}
 # Each OMOP table's prefix for its concepts, and for its date.
-_OMOP_TABLES = {
+OMOP_TABLES = {
     "measurement": ("measurement", "measurement"),
     "drug_exposure": ("drug", "drug_exposure_start"),
     "observation": ("observation", "observation"),
@@ -73,9 +73,7 @@ def of_omop(export: Export, date_order: str | None) -> list[EventTable]:
                 unit=_prefixed("unit ", _concepts(batch["unit_id"])),
             )
 
-    return [
-        EventTable(name, batches(name, *_OMOP_TABLES[name])) for name in _OMOP_TABLES if export.find(name)
-    ]
+    return [EventTable(name, batches(name, *OMOP_TABLES[name])) for name in OMOP_TABLES if export.find(name)]
 
 
 def of_meds(data: Path, shards: Sequence[Path], required: Columns, taken: Sequence[str]) -> list[EventTable]:

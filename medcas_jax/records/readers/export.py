@@ -1,14 +1,17 @@
 """The tables of a known layout: in a database, or exported as one file or folder of parts each."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from medcas_jax.errors import UserError
+from medcas_jax.records.options import ReadOptions
 from medcas_jax.tables import dates, reading
-from medcas_jax.tables.database import Database
+from medcas_jax.tables.database import Database, Rows
 from medcas_jax.tables.reading import Columns, Keep, Tabular
 from medcas_jax.tables.table import Table
 
@@ -17,12 +20,31 @@ SUMMARY = "discharge.*(summ|note|letter|report)|^ *discharge *$"
 NO_SUMMARY = "plan|instruction|checklist|medication|pharma|nurs|social|case.?manag|therap"
 
 
+@contextlib.contextmanager
+def reading_notes(options: ReadOptions) -> Iterator[None]:
+    """Adds the way round to a refusal, since many who may read the other tables may not read the notes."""
+    try:
+        yield
+    except UserError as error:
+        if options.notes or options.predicting:
+            raise
+        raise UserError(f"{error}\nTo learn without the notes, give --inputs=codes,events.") from None
+
+
 class Export(NamedTuple):
-    """The name of the layout for messages, where its tables are, and the subfolders to look in too."""
+    """A layout's tables.
+
+    Attributes:
+        layout: Its name, for messages.
+        place: Where they are.
+        subfolders: To look in too.
+        needed: By table, the rows that are worth fetching from a database.
+    """
 
     layout: str
     place: Path | Database
     subfolders: Sequence[str] = ()
+    needed: Mapping[str, Rows] = {}
 
     def find(self, name: str) -> Tabular | None:
         if isinstance(self.place, Database):
@@ -38,7 +60,11 @@ class Export(NamedTuple):
         return reading.read_batches(self._require(name), required, optional)
 
     def _require(self, name: str) -> Tabular:
-        found = self.place.open(name) if isinstance(self.place, Database) else self.find(name)
+        found = (
+            self.place.open(name, self.needed.get(name))
+            if isinstance(self.place, Database)
+            else self.find(name)
+        )
         if found is None:
             raise UserError(
                 f"{self.place} has no table {name} (.csv, .csv.gz or .parquet). "
@@ -63,6 +89,26 @@ def in_order_written(notes: Table, date_order: str | None) -> Table:
     return notes.holding(
         notes.frame.sort(pl.lit(written), pl.lit(number.str.len_bytes()), pl.lit(number), maintain_order=True)
     )
+
+
+def in_order_of_text(notes: Table, date_order: str | None) -> Table:
+    """Sorts notes by `text_time`, then by their `text`."""
+    notes = notes.holding(notes.frame[np.argsort(notes["text"].to_numpy(), kind="stable")])
+    return in_order_written(notes, date_order)
+
+
+def if_after_discharge(codes: Table, times: pl.Series, admissions: pl.DataFrame) -> pl.Series:
+    """A `code_time` from when a thing happened. It was not coded before, but within a stay that says nothing.
+
+    Args:
+        codes: `visit_id`.
+        times: When each happened.
+        admissions: `visit_id`, `discharge_time`.
+    """
+    ends = admissions.group_by("visit_id").agg(pl.max("discharge_time"))
+    rows = pl.DataFrame({"visit_id": codes["visit_id"], "time": times})
+    rows = rows.join(ends, on="visit_id", how="left", maintain_order="left")
+    return rows.select(pl.when(dates.day(pl.col("time")) > pl.col("discharge_time")).then("time")).to_series()
 
 
 def link_by_time(events: Table, times: pl.Series, admissions: pl.DataFrame) -> Table:

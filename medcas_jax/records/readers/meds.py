@@ -48,7 +48,7 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
         **covariate_columns(covariates),
     }
     of_stays = [admission, discharge, _BIRTH, _DEATH, _SEX, _RACE, _CODE]
-    events = _events(shards, [*of_stays, _EMERGENCY], of_visit)
+    events = _events(shards, [*of_stays, _EMERGENCY, _NOTE], of_visit)
 
     is_code = events.matches("code", _CODE)
     codes, events = events.select(*KEYS, "code", code_time="time").filter(is_code), events.filter(~is_code)
@@ -77,7 +77,7 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
     codes = link_by_time(codes, codes["code_time"], spans)
     codes = codes.assign(code_system=_code_part(codes["code"], 0), code=_code_part(codes["code"], 1))
     notes = None
-    if options.reads_notes:
+    if options.notes or (options.reads_notes and len(of_kind(_NOTE))):
         notes = _events(shards, [_NOTE], {"text": "text_value"}).select(*KEYS, "text", text_time="time")
         notes = in_order_written(link_by_time(notes, notes["text_time"], spans), None)
     emergencies = of_patients(_EMERGENCY, "time", "time")

@@ -16,10 +16,11 @@ from medcas_jax.records.readers.export import (
     Export,
     in_order_written,
     link_by_time,
+    reading_notes,
     timed,
 )
 from medcas_jax.records.source import KEYS, Source, covariate_columns
-from medcas_jax.tables.database import Database
+from medcas_jax.tables.database import Database, Rows
 from medcas_jax.tables.table import Table, matches, per_value
 
 _PERSON = {"patient_id": "person_id"}
@@ -54,17 +55,19 @@ _RACES = {
     "Native Hawaiian or Other Pacific Islander": "8557",
     "American Indian or Alaska Native": "8657",
 }
-_IS_SUMMARY = {
-    "note_class_concept_id": "^(3020091|706531)$",
-    "note_type_concept_id": "^(44814637|3282[34])$",
-    "note_title": SUMMARY,
-    "note_source_value": SUMMARY,
+_SUMMARY_CONCEPTS = {
+    "note_class_concept_id": ["3020091", "706531"],
+    "note_type_concept_id": ["44814637", "32823", "32824"],
 }
+_SUMMARY_TITLES = ("note_title", "note_source_value")
+_IS_SUMMARY = {name: f"^({'|'.join(concepts)})$" for name, concepts in _SUMMARY_CONCEPTS.items()}
+_IS_SUMMARY |= dict.fromkeys(_SUMMARY_TITLES, SUMMARY)
 
 
 def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str]) -> Source:
-    export, ledger = Export("OMOP", data), Ledger()
-    visits = _visits(export, options, covariates)
+    classes, ledger = _classes(options), Ledger()
+    export = Export("OMOP", data, needed=_needed(" ".join(classes.values()).split()))
+    visits = _visits(export, classes, options, covariates)
     admissions = visits.frame.filter(pl.col("visit_class") != details.OUTPATIENT)
     spans = admissions.select(*KEYS, "admit_time", "discharge_time")
     emergencies = visits.filter(pl.col("admission_type") == "emergency").select(
@@ -76,13 +79,16 @@ def read(data: Path | Database, options: ReadOptions, covariates: Sequence[str])
         periods = export.read("observation_period", _PERSON | end, start)
     has_codes = export.find("condition_occurrence") or not options.notes
     about = export.read("cdm_source", {"name": "cdm_source_name"}) if export.find("cdm_source") else None
+    with reading_notes(options):
+        has_notes = options.notes or (options.reads_notes and export.find("note"))
+        notes = _notes(export, spans, options.date_order) if has_notes else None
     return Source(
         "an OMOP database",
         visits,
         omop_codes.read(export, spans, options.date_order, ledger) if has_codes else [],
         _patients(export, options.date_order, covariates),
         periods=periods,
-        notes=_notes(export, spans, options.date_order) if options.reads_notes else None,
+        notes=notes,
         emergencies=emergencies if len(emergencies) else None,
         events=events.of_omop(export, options.date_order),
         knows_deaths_for_a_year=about is not None and about.matches("name", r"mimic.?iv\b").any(),
@@ -98,7 +104,25 @@ def _named(concepts: pl.Series, members: Mapping[str, str]) -> pl.Series:
     )
 
 
-def _visits(export: Export, options: ReadOptions, covariates: Sequence[str]) -> Table:
+def _classes(options: ReadOptions) -> Mapping[str, str]:
+    """The concepts of each class of visit that may be an admission."""
+    named = [str(one).strip() for one in options.visit_concepts]
+    if not all(one.isdecimal() for one in named):
+        raise UserError("--visit_concepts takes concept ids, like 9201,262.")
+    return {details.INPATIENT: " ".join(named)} if named else _CLASSES
+
+
+def _needed(concepts: Sequence[str]) -> dict[str, Rows]:
+    """Most of a database's people were never admitted, and most of its notes are no summaries."""
+    visits = Rows({} if "0" in concepts else {"visit_concept_id": concepts})  # An empty concept is 0 too.
+    admitted = Rows(among=("person_id", "visit_occurrence", visits))
+    summaries = _SUMMARY_CONCEPTS | {name: ["discharge"] for name in _SUMMARY_TITLES}
+    return {**dict.fromkeys(events.OMOP_TABLES, admitted), "note": admitted._replace(holding=summaries)}
+
+
+def _visits(
+    export: Export, classes: Mapping[str, str], options: ReadOptions, covariates: Sequence[str]
+) -> Table:
     table = export.read(
         "visit_occurrence",
         _KEYS
@@ -116,12 +140,7 @@ def _visits(export: Export, options: ReadOptions, covariates: Sequence[str]) -> 
             **covariate_columns(covariates),
         },
     )
-    table, classes = timed(table, ["admit_time", "discharge_time"], options.date_order), _CLASSES
-    if options.visit_concepts:
-        named = [str(one).strip() for one in options.visit_concepts]
-        if not all(one.isdecimal() for one in named):
-            raise UserError("--visit_concepts takes concept ids, like 9201,262.")
-        classes = {details.INPATIENT: " ".join(named)}
+    table = timed(table, ["admit_time", "discharge_time"], options.date_order)
     concept = table["concept_id"].fill_null("0")
     visit_class = _named(concept, classes)
     if len(table) and not visit_class.count():

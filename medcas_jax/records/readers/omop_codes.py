@@ -7,7 +7,7 @@ import polars as pl
 from medcas_jax.codes import systems
 from medcas_jax.codes.maps import DIAGNOSES
 from medcas_jax.records.flow import Ledger
-from medcas_jax.records.readers.export import Export, link_by_time
+from medcas_jax.records.readers.export import Export, if_after_discharge, link_by_time
 from medcas_jax.records.source import KEYS
 from medcas_jax.tables import dates
 from medcas_jax.tables.reading import Keep
@@ -56,7 +56,7 @@ def read(export: Export, spans: pl.DataFrame, date_order: str | None, ledger: Le
             table = table.filter(~is_coded)
             table = _billed(table, table.frame.filter(_IS_BILLED)["visit_id"].unique(), domain, ledger)
             found.append(_as_codes(table, domain, ledger))
-    return [table.select(*KEYS, "code", "code_system", "code_rank") for table in found]
+    return [table.select(*KEYS, "code", "code_system", "code_rank", "code_time") for table in found]
 
 
 def _read_domain(
@@ -74,9 +74,8 @@ def _read_domain(
     if "visit_id" in keep:
         required["visit_id"] = optional.pop("visit_id")
     table = export.read(name, required, optional, keep)
-    table = table.assign(visit_id=table["visit_id"])
-    if table["visit_id"].has_nulls():
-        table = link_by_time(table, dates.read_times(table, ["time"], date_order)["time"], spans)
+    times = dates.read_times(table, ["time"], date_order)["time"]
+    table = link_by_time(table.assign(visit_id=table["visit_id"]), times, spans)
     is_primary = table.matches("status_id", _PRIMARY) | table.matches("type_id", _PRIMARY)
     return table.assign(
         code=per_value(
@@ -84,7 +83,8 @@ def _read_domain(
         ),
         is_billed=table.matches("type_id", _BILLED),
         code_rank=pl.when(is_primary).then(pl.lit(1, pl.Int8)),
-    ).select(*KEYS, "code", "concept_id", "is_billed", "code_rank")
+        code_time=if_after_discharge(table, times, spans),
+    ).select(*KEYS, "code", "concept_id", "is_billed", "code_rank", "code_time")
 
 
 def is_diagnosis(values: pl.Series) -> pl.Series:

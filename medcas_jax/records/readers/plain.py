@@ -11,6 +11,7 @@ import polars as pl
 from medcas_jax.errors import UserError
 from medcas_jax.records.options import LAST_VISIT, ReadOptions
 from medcas_jax.records.readers import suggestions
+from medcas_jax.records.readers.export import in_order_of_text
 from medcas_jax.records.readers.mapping import (
     DAY_NUMBERS,
     OF_CODE,
@@ -91,9 +92,9 @@ def read(options: ReadOptions, covariates: Sequence[str]) -> Source:
         codes += _code_tables(files["codes"].read(KEYS), files["codes"].codes)
     notes = None
     if "text" in raw:  # Nothing but the order of rows ranks undated notes here, so they go by their text.
-        notes = raw.select(*KEYS, *OF_NOTE).filter(raw["text"].is_not_null()).distinct()
-        written = dates.read_times(notes, ["text_time"], options.date_order)["text_time"]
-        notes = notes.holding(notes.frame.sort(pl.lit(written), pl.col("text").cast(pl.String)))
+        notes = raw.select(*KEYS, *OF_NOTE).filter(raw["text"].is_not_null())
+        notes = notes.holding(notes.frame.unique(notes.names, keep="first", maintain_order=True))
+        notes = in_order_of_text(notes, options.date_order)
     return Source(
         reading.short_name(options.data),
         raw.select(*KEYS, *OF_VISIT, *extra).distinct(),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from medcas_jax.codes import systems
+from medcas_jax.records.readers.export import if_after_discharge
 from medcas_jax.records.readers.fhir import references
 from medcas_jax.records.readers.fhir.bulk import Bulk
 from medcas_jax.records.readers.fhir.codings import codes_of
@@ -27,7 +28,7 @@ _ROLES = ("billing", "DD", "CC", "")
 _COLUMNS = {
     **dict.fromkeys(("visit_id", "code_system", "code"), pl.Categorical),
     "code_rank": pl.Float32,
-    "recordedDate": pl.String,
+    **dict.fromkeys(("recordedDate", "onset or performed"), pl.String),
     "is_reason": pl.Boolean,
 }
 
@@ -55,16 +56,25 @@ def read(bulk: Bulk, encounters: Encounters) -> list[Table]:
         bulk.ledger.assumptions.append(
             "Few encounters have a Condition, so their reasons count as diagnoses."
         )
-    names = ("visit_id", "code_system", "code")
-    if diagnoses["recordedDate"].count():
-        diagnoses = diagnoses.assign(code_time=encounters.clock.read(diagnoses, "recordedDate"))
-    return [diagnoses.select(*names, "code_rank", "code_time"), procedures.select(*names)]
+    names = ("visit_id", "code_system", "code", "code_time")
+    return [
+        _timed(diagnoses, encounters).select(*names, "code_rank"),
+        _timed(procedures, encounters).select(*names),
+    ]
+
+
+def _timed(codes: Table, encounters: Encounters) -> Table:
+    recorded, began = (encounters.clock.read(codes, name) for name in ("recordedDate", "onset or performed"))
+    return codes.assign(
+        code_time=recorded.fill_null(if_after_discharge(codes, began, encounters.visits.frame))
+    )
 
 
 def _rows(bulk: Bulk, encounters: Encounters, kind: type[Coded]) -> Iterator[tuple[Any, ...]]:
-    def rows(row: int, concept: Concept, use: _Use, recorded: str | None = None) -> Iterator[tuple[Any, ...]]:
+    def rows(row: int, concept: Concept, use: _Use, own: Coded | None = None) -> Iterator[tuple[Any, ...]]:
+        times = (own.recorded_date, own.began) if own else (None, None)
         for place, (system, code) in enumerate(_spelled(concept, kind)):
-            yield row, use.visit, system, code, use.rank and use.rank + place / 100, recorded, use.is_reason
+            yield row, use.visit, system, code, use.rank and use.rank + place / 100, *times, use.is_reason
 
     uses = collections.defaultdict(list)
     for row, visit, encounter in encounters.admitted:
@@ -87,7 +97,7 @@ def _rows(bulk: Bulk, encounters: Encounters, kind: type[Coded]) -> Iterator[tup
         unlinked += not found
         uncoded += bool(found) and not codes_of(resource.code)
         for use in found:
-            yield from rows(row, resource.code, use, resource.recorded_date)
+            yield from rows(row, resource.code, use, resource)
     bulk.ledger.count("dropped", f"{kind.__name__} of no admission", unlinked, "resources")
     bulk.ledger.count("dropped", f"{kind.__name__} without a code", uncoded, "resources")
 

@@ -8,7 +8,7 @@ import re
 import polars as pl
 
 from medcas_jax.errors import UserError
-from medcas_jax.records.readers.export import NO_SUMMARY, SUMMARY, link_by_time
+from medcas_jax.records.readers.export import NO_SUMMARY, SUMMARY, in_order_of_text, link_by_time
 from medcas_jax.records.readers.fhir.bulk import Bulk
 from medcas_jax.records.readers.fhir.encounters import Encounters
 from medcas_jax.records.readers.fhir.references import Directory
@@ -21,18 +21,16 @@ from medcas_jax.tables.table import Table
 _SUMMARY_CODES = {"18842-5", "11490-0", "28655-9", "34105-7", "34106-5", "373942005"}
 _COLUMNS = {
     **dict.fromkeys(KEYS, pl.Categorical),
-    **dict.fromkeys(("date", "text"), pl.String),
+    "date": pl.String,
+    "text": pl.Object,
+    "characters": pl.Int64,
     "is_superseded": pl.Boolean,
 }
 
 
-def read(bulk: Bulk, people: Directory, encounters: Encounters) -> Table:
+def read(bulk: Bulk, people: Directory, encounters: Encounters, is_required: bool) -> Table | None:
     """Each admission's summaries; or all its notes, if the export marks no document as a summary."""
     has_summaries = any(_is_summary(one) for _, one in bulk.each(DocumentReference))
-    if not has_summaries:
-        bulk.ledger.assumptions.append(
-            "No document is a discharge summary, so all of a stay's notes are read."
-        )
     admitted, rows = {visit for _, visit, _ in encounters.admitted}, []
     for row, one in bulk.each(DocumentReference):
         visits = [encounters.owners.find(reference) for reference in one.context.encounter]
@@ -40,18 +38,25 @@ def read(bulk: Bulk, people: Directory, encounters: Encounters) -> Table:
         if (_is_summary(one) and (visit or not visits)) if has_summaries else visit:
             texts = (_text(content.attachment) for content in one.content)
             text = next(filter(None, texts), None)
-            rows.append((row, people.find(one.subject), visit, one.date, text, one.status == "superseded"))
+            about = (people.find(one.subject), visit, one.date)
+            rows.append((row, *about, text, len(text or ""), one.status == "superseded"))
     notes = bulk.table(rows, _COLUMNS)
+    bulk.ledger.count(
+        "dropped", "Note with no plain text or HTML inline", notes["text"].null_count(), "notes"
+    )
     if not notes["text"].count():
+        if not is_required:
+            return None
         raise UserError(
             f"{bulk.folder} has no DocumentReference of an admission with plain text or HTML in its "
             "attachment's data. Export the notes inline."
         )
-    too_long = notes["text"].str.len_chars() > limits.NOTE_CHARACTERS
-    notes.refuse("text", too_long, f"over {limits.NOTE_CHARACTERS:,} characters, the limit. Leave it out.")
-    bulk.ledger.count(
-        "dropped", "Note with no plain text or HTML inline", notes["text"].null_count(), "notes"
-    )
+    if not has_summaries:
+        bulk.ledger.assumptions.append(
+            "No document is a discharge summary, so all of a stay's notes are read."
+        )
+    too_long = notes["characters"] > limits.NOTE_CHARACTERS
+    notes.refuse("data", too_long, f"over {limits.NOTE_CHARACTERS:,} characters, the limit. Leave it out.")
     notes = notes.filter(notes["text"].is_not_null())
     notes = notes.assign(text_time=encounters.clock.read(notes, "date"))
     spans = encounters.visits.frame.filter(pl.col("visit_id").cast(pl.String).is_in(list(admitted)))
@@ -59,8 +64,7 @@ def read(bulk: Bulk, people: Directory, encounters: Encounters) -> Table:
     # Some exports call every note superseded but the patient's latest.
     is_old = notes["is_superseded"] & (2 * notes["is_superseded"].sum() <= len(notes))
     bulk.ledger.count("dropped", "Note that is superseded", int(is_old.sum()), "notes")
-    notes = notes.filter(~is_old).select(*KEYS, "text", "text_time")
-    return notes.holding(notes.frame.sort("text_time", "text"))
+    return in_order_of_text(notes.filter(~is_old).select(*KEYS, "text", "text_time"), None)
 
 
 def _is_summary(document: DocumentReference) -> bool:

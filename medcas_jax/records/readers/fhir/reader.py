@@ -45,7 +45,7 @@ def read(data: Path, options: ReadOptions, covariates: Sequence[str]) -> Source:
         found.visits,
         codes.read(bulk, found),
         [patients.read(bulk, listed, people, found.visits, found.clock)],
-        notes=notes.read(bulk, people, found) if options.reads_notes else None,
+        notes=notes.read(bulk, people, found, options.notes) if options.reads_notes else None,
         emergencies=found.emergencies if len(found.emergencies) else None,
         events=happenings,
         shifted_dates=found.is_mimic,

@@ -144,6 +144,13 @@ class Coded(Resource, frozen=True):
     code: Concept = Concept()
     encounter: Reference = Reference()
     recorded_date: str | None = None
+    onset_date_time: str | None = None
+    performed_date_time: str | None = None
+    performed_period: Period = Period()
+
+    @property
+    def began(self) -> str | None:
+        return self.onset_date_time or self.performed_date_time or self.performed_period.start
 
 
 class Condition(Coded, frozen=True):
