@@ -19,7 +19,8 @@ class NoteWords:
 
     def __init__(self, notes: NoteInput | None, cohort: Cohort) -> None:
         self._notes, self._stays = notes, cohort.stays
-        named = notes.words[:MOST_NAMED] if notes and "text" in cohort.stays else []
+        # A text encoder would have to read the whole note again for each word.
+        named = notes.words[:MOST_NAMED] if notes and not notes.encoder and "text" in cohort.stays else []
         self._places, self.words = pd.factorize(
             np.array([word.removeprefix(NEGATED) for word in named], object)
         )
