@@ -33,6 +33,12 @@ def keep_freed_memory() -> None:
         libc.free(ctypes.c_void_p(block))
 
 
+def return_freed_memory() -> None:
+    """Has glibc give back what many small objects took. Otherwise large arrays come on top of it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def cache_compilations() -> None:
     """Keeps compiled programs between commands. They hold shapes and settings, and no patient's data."""
     import jax
