@@ -36,7 +36,8 @@ def read(
     records = choice.read_records(run, data, as_of, **options)
     asked = [all_visits, str(as_of), patient]
     devices.require_agreement([run.name, run.seed, run.origin, records.cohort.fingerprint, asked])
-    chosen, notes = choice.choose(records, all_visits, patient), reading.input_notes(run, records.cohort)
+    chosen = choice.choose(records, all_visits, patient)
+    notes = reading.input_notes(run, records.cohort, bool(options.get("allow_changes")))
     for sentence in notes if devices.is_first_process() else ():
         _log.warning(sentence)
     return records, chosen, notes

@@ -101,6 +101,8 @@ def require_one_scale(name: str, read: pd.DataFrame) -> None:
     Raises:
         UserError: If they do.
     """
+    if (read["unit"] == "").all():
+        return
     sizes = unit_sizes(read)
     named = sizes.drop("", errors="ignore")
     # A unit may be written only beside the unusual values, so those without one must differ by more.

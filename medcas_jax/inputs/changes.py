@@ -86,9 +86,10 @@ def _numbers(one: Number, cells: pd.Series, latest: np.ndarray) -> str | None:
     if not one.quartiles:
         return None
     low, middle, high = one.quartiles
-    ratios = reading.unit_sizes(read).drop(["", *one.units], errors="ignore") / middle
-    if one.units and (np.abs(np.log(ratios)) > np.log(reading.UNITS_APART)).any():
-        return f"{name} is in another unit than {one.units[0]}"
+    if one.units:
+        ratios = reading.unit_sizes(read).drop(["", *one.units], errors="ignore") / middle
+        if (np.abs(np.log(ratios)) > np.log(reading.UNITS_APART)).any():
+            return f"{name} is in another unit than {one.units[0]}"
     sizes = np.abs(numbers[numbers != 0])
     # Ages differ from ward to ward, so only the ends of their scale tell.
     for is_beyond in (sizes < min(low, middle / _RESCALED), sizes > max(high, middle * _RESCALED)):

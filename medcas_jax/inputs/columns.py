@@ -72,6 +72,10 @@ class Number:
             quartiles=np.quantile(sizes, [0.25, 0.5, 0.75]).tolist() if len(sizes) >= FEWEST_PATIENTS else [],
         )
 
+    @property
+    def width(self) -> int:
+        return 2
+
     def read(self, cells: pd.Series) -> pd.DataFrame:
         return reading.read_numbers(label(self.name), cells, self.decimal_comma)
 
@@ -103,10 +107,10 @@ class Category:
     @classmethod
     def learn(cls, name: str, cells: pd.Series, patient: np.ndarray) -> Self | None:
         """Gives `None` if too few patients have a value."""
-        words = _words(cells, ignores_case=True)
-        counts = patients_with(words, patient)
+        index, words = _words(cells, ignores_case=True)
+        counts = patients_with(pd.Series(pd.Categorical(words).take(index, allow_fill=True)), patient)
         levels = sorted(counts[counts >= FEWEST_PATIENTS].nlargest(_MOST_LEVELS).index)
-        place = _places(words, levels)
+        place = _places(index, words, levels)
         pools = len(np.unique(patient[place == len(levels)])) >= FEWEST_PATIENTS
         if not levels and not pools:
             return None
@@ -114,13 +118,17 @@ class Category:
         shares = np.bincount(latest[latest >= 0], minlength=len(levels) + 1) / max(1, np.sum(latest >= 0))
         return cls(name, levels, pools, float(np.mean(latest >= 0)), shares.tolist())
 
+    @property
+    def width(self) -> int:
+        return len(self.levels) + self.pools
+
     def places(self, cells: pd.Series) -> np.ndarray:
         """Each cell's place in `levels`: one past them for any other value, and -1 if empty."""
-        return _places(_words(cells, self.ignores_case), self.levels)
+        return _places(*_words(cells, self.ignores_case), self.levels)
 
     def features(self, cells: pd.Series) -> list[np.ndarray]:
         place = self.places(cells)
-        return [place == level for level in range(len(self.levels) + self.pools)]
+        return [place == level for level in range(self.width)]
 
 
 Input = Number | Category
@@ -166,13 +174,13 @@ def is_latest(patient: np.ndarray) -> np.ndarray:
     return np.diff(patient, append=-1) != 0
 
 
-def _words(cells: pd.Series, ignores_case: bool) -> pd.Series:
-    index, distinct = cells.factorize()
+def _words(cells: pd.Series, ignores_case: bool) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place among the distinct ones, or -1 if empty, and those as words."""
+    index, distinct = pd.factorize(cells.array)
     words = [f"{value:.15g}" if isinstance(value, float) else str(value).strip() for value in distinct]
-    words = [word.casefold() for word in words] if ignores_case else words
-    return pd.Series(pd.Categorical(words).take(index, allow_fill=True))
+    return index, [word.casefold() for word in words] if ignores_case else words
 
 
-def _places(words: pd.Series, levels: list[str]) -> np.ndarray:
-    found = pd.Index(levels, object).get_indexer(words.cat.categories.astype(object))
-    return np.append(np.where(found < 0, len(levels), found), -1)[words.cat.codes]
+def _places(index: np.ndarray, words: list[str], levels: list[str]) -> np.ndarray:
+    place = {level: at for at, level in enumerate(levels)}
+    return np.array([*(place.get(word, len(levels)) for word in words), -1])[index]

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from medcas_jax.errors import UserError
 from medcas_jax.inputs import columns, shared_text
@@ -115,7 +114,7 @@ class Vocabulary:
 
     def feature_blocks(self) -> np.ndarray:
         """(F,) the `Block` of each column of `EncodedStays.features`, under a protocol that reads inputs."""
-        own = [Block.OWN] * columns.features(self.inputs, pd.DataFrame()).shape[1]
+        own = [Block.OWN] * sum(one.width for one in self.inputs)
         summaries = [name for one in self.events or [] for name in one.summaries]
         events = [Block.LEVELS if name == LEVEL else Block.EVENTS for name in summaries]
         return np.array(own + events + [Block.NOTES] * (self.notes.width if self.notes else 0), np.int32)

@@ -63,10 +63,11 @@ def allowed_changes(run: Run, cohort: Cohort) -> list[str]:
     return [f"Risks may be off, since this data differs from training's: {what}." for what in found.values()]
 
 
-def input_notes(run: Run, cohort: Cohort) -> list[str]:
-    """Sentences on all in the cohort that the model could not take as it is."""
+def input_notes(run: Run, cohort: Cohort, allows_changes: bool) -> list[str]:
+    """Sentences on all in a cohort from `read_cohort` that the model could not take as it is."""
+    changed = allowed_changes(run, cohort) if allows_changes else []
     lost = filter(None, [lost_histories(run, cohort)])
-    return [*lost, *allowed_changes(run, cohort), *unseen_codes(run, cohort), *odd_cells(run.inputs, cohort)]
+    return [*lost, *changed, *unseen_codes(run, cohort), *odd_cells(run.inputs, cohort)]
 
 
 def changeable(run: Run) -> list[str]:

@@ -1,6 +1,7 @@
 """A trained model with all that prediction needs, and training one."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -106,7 +107,7 @@ class Run:
         reads_any = self.rules.traits.reads_inputs or isinstance(self.method, CountsMethod)
         return self.vocabulary.inputs if reads_any else []
 
-    @property
+    @functools.cached_property
     def data_end(self) -> np.datetime64 | None:
         """From when no discharge was learned from or recalibrated on, if the run knows."""
         return _data_end(self.origin)
