@@ -26,7 +26,7 @@ _SURE_ERRORS = 4.0  # Hundreds of code groups are looked at.
 _AS_WRITTEN = {"length_of_stay": np.expm1}
 _GROWING = "visits_so_far"  # It rises as records grow longer, so a recent stay is watched in its place.
 _LATELY_DAYS = 90
-_MOST_NOTES = 5_000
+_MOST_STAYS, _MOST_NOTES = 50_000, 5_000  # Of more, an even sample's events and notes are read.
 
 
 class Drift(NamedTuple):
@@ -113,6 +113,7 @@ def _numbers(one: Number, cells: pd.Series, patient: np.ndarray) -> Iterator[Dri
 def _results(events: list[EventInput], cohort: Cohort, rows: np.ndarray) -> Iterator[Drift]:
     scales = {one.name: (one.label, one.values) for one in events if one.values}
     if cohort.events is not None:
+        rows = _evenly(rows, _MOST_STAYS)
         patient, last = cohort.stays["patient"].to_numpy()[rows], known(cohort, list(scales), rows).last
         for (name, scale), numbers in zip(scales.values(), last, strict=True):
             yield from _mean(name, scale, numbers, patient)
@@ -139,7 +140,7 @@ def _words(one: Category, cells: pd.Series, patient: np.ndarray) -> Iterator[Dri
 
 
 def _marks(vocabulary: Vocabulary, cohort: Cohort, rows: np.ndarray) -> Iterator[Marks]:
-    """A recent stay, the model's groups and events, and the commonest words of an even sample of notes."""
+    """A recent stay, the model's groups and events, and the commonest words of notes."""
     stays = cohort.stays.iloc[rows]
     is_back = (stays["position"] > 0) & (stays["gap_days"] <= _LATELY_DAYS)
     yield Marks(
@@ -155,15 +156,16 @@ def _marks(vocabulary: Vocabulary, cohort: Cohort, rows: np.ndarray) -> Iterator
     yield Marks(names, [f"{labels[name]} ({name})" for name in names], rows, has)
 
     if (events := vocabulary.events) and cohort.events is not None:
-        own = known(cohort, [one.name for one in events], rows)
+        read = _evenly(rows, _MOST_STAYS)
+        own = known(cohort, [one.name for one in events], read)
         has = sparse.csr_array(((own.days > 0) | (own.age_days <= _LATELY_DAYS)).T)
         said = [f"{one.label} in the stay, or lately" for one in events]
-        yield Marks([f"(event) {one.name}" for one in events], said, rows, has)
+        yield Marks([f"(event) {one.name}" for one in events], said, read, has)
 
     if (notes := vocabulary.notes) and notes.words and "text" in stays:
         is_written, words = stays["text"].notna().to_numpy(), notes.words[:MOST_NAMED]
         yield Marks(["(note)"], ["A discharge note"], rows, sparse.csr_array(is_written[:, None]))
-        if len(read := rows[is_written][:: is_written.sum() // _MOST_NOTES + 1]):
+        if len(read := _evenly(rows[is_written], _MOST_NOTES)):
             has = notes.marks(cohort.stays["text"].iloc[read])[:, :MOST_NAMED]
             said = [f'"{word}" in a note' for word in words]
             yield Marks([f"(word) {word}" for word in words], said, read, has)
@@ -184,6 +186,10 @@ def _moved(
         if (before := usual.get(name)) is not None:
             before = float(np.clip(now, before - rare, before + rare)) if before in (0, 1) else before
             yield Drift(said, before, now, _cohens_h(before, now), True, few, patients)
+
+
+def _evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[:: len(rows) // most + 1]
 
 
 def _share(name: str, before: float, has: np.ndarray) -> Drift:

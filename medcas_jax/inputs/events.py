@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from medcas_jax.inputs import columns
 from medcas_jax.inputs.columns import COVARIATE, Number
@@ -110,7 +111,8 @@ def event_features(inputs: list[EventInput], cohort: Cohort, stays: np.ndarray |
         return features
     position = cohort.stays["position"].to_numpy()
     moments = cohort.events.moments[cohort.stays["event_stay"].to_numpy()]
-    for places in np.array_split(np.argsort(stays), len(stays) // _STAYS_AT_ONCE + 1):
+    parts = np.array_split(np.argsort(stays), len(stays) // _STAYS_AT_ONCE + 1)
+    for places in tqdm(parts, "Features of events", leave=False, disable=None, delay=2):
         history = _with_earlier(stays[places], position)
         own = known(cohort, [one.name for one in inputs], history)
         summaries = _summaries(inputs, own, position[history], moments[history])
