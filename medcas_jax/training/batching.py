@@ -12,6 +12,7 @@ from medcas_jax.training import packing
 
 # A batch to forecast fits a CPU's cache, or is wide enough to keep an accelerator busy.
 _CPU_FORECAST_VISITS, _ACCELERATOR_FORECAST_VISITS = 2048, 16_384
+_USUAL_CODES = 8  # A forecast has room for so many a visit, so that a fuller grid is no new shape.
 
 
 class Lot(NamedTuple):
@@ -156,7 +157,7 @@ def forecast_lots(visits: EncodedStays, rows: np.ndarray, shards: int = 1) -> li
     packed = np.vstack([packed, np.full((count * width - len(packed), steps), -1, packed.dtype)])
     dealt = np.array([_share(rows, shards) for rows in packed.reshape(count, width, steps)])
     loads = [counts(visits, dealt).sum(axis=(2, 3)).max() for counts in (_code_counts, _next_group_counts)]
-    entries = _round_up(max(1024, *loads), 2)
+    entries = _round_up(max(1024, _USUAL_CODES * steps * width // shards, *loads), 2)
     return [Lot(rows, steps, 0, entries, entries) for rows in dealt]
 
 
