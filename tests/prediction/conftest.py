@@ -1,11 +1,26 @@
+import functools
+from unittest import mock
+
 import pandas as pd
 import pytest
 
 import medcas_jax
-from medcas_jax import runtime
 from medcas_jax.commands import predict_medcas
 from medcas_jax.simulation.hospital import simulate_hospital
 from medcas_jax.storage import files
+from medcas_jax.training import batching
+
+
+def one_shape():
+    """Pads every forecast to the largest shape, since each would be compiled. Other tests cover shapes."""
+    round_up = batching._round_up
+    return mock.patch.object(batching, "_round_up", lambda size, base: max(64, round_up(size, base)))
+
+
+@pytest.fixture(autouse=True)
+def few_programs():
+    with one_shape():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -22,13 +37,30 @@ def visits_file(visits, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(visits_file):
-    runtime.cache_compilations()
-    return medcas_jax.fit(visits_file, epochs=4)
+    with one_shape():
+        return medcas_jax.fit(visits_file, epochs=4)
 
 
 @pytest.fixture(scope="session")
 def run_folder(model, tmp_path_factory):
-    return model.save(tmp_path_factory.mktemp("runs") / "run")
+    with one_shape():
+        return model.save(tmp_path_factory.mktemp("runs") / "run")
+
+
+@pytest.fixture(scope="session")
+def baseline(visits_file):
+    """For tests of what any model does. MEDCAS would compile a program for each size of data."""
+    return medcas_jax.fit(visits_file, model="counts-logistic")
+
+
+@pytest.fixture(scope="session")
+def baseline_folder(baseline, tmp_path_factory):
+    return medcas_jax.Model(baseline.run).save(tmp_path_factory.mktemp("runs") / "run")
+
+
+@pytest.fixture
+def predict_baseline(predict, baseline_folder):
+    return functools.partial(predict, folder=baseline_folder)
 
 
 @pytest.fixture

@@ -97,9 +97,9 @@ def test_recalibration_finds_the_truth_under_censoring_and_death():
     assert (found.readmitted + found.died <= 1).all()
 
 
-def test_a_recalibrated_run_is_scored_out_of_sample_and_used(
-    model, run_folder, other_site, predict, tmp_path
-):
+def test_a_recalibrated_run_is_scored_out_of_sample_and_used(visits, other_site, predict, tmp_path):
+    model = medcas_jax.fit(visits, model="hawkes")
+    run_folder = medcas_jax.Model(model.run).save(tmp_path / "run")
     other_site.to_csv(tmp_path / "site.csv", index=False)
     folder = tmp_path / "site"
     flags = [f"--run={run_folder}", f"--data={tmp_path}/site.csv", f"--out={folder}", "--recalibrate"]
@@ -125,9 +125,9 @@ def test_a_recalibrated_run_is_scored_out_of_sample_and_used(
     assert after["expected_days"].mean() < before["expected_days"].mean()
 
 
-def test_what_cannot_be_recalibrated_is_refused(model, visits, other_site):
+def test_what_cannot_be_recalibrated_is_refused(baseline, visits, other_site):
     with pytest.raises(UserError, match="20 are needed"):
-        model.recalibrate(other_site[other_site["patient_id"] < "P000004"])
+        baseline.recalibrate(other_site[other_site["patient_id"] < "P000004"])
     with pytest.raises(UserError, match="no risks"):
         medcas_jax.fit(visits, model="frequent").recalibrate(other_site)
 
@@ -137,8 +137,8 @@ def test_a_model_without_deaths_is_recalibrated_with_death_competing(visits, oth
     np.testing.assert_allclose(scores[["observed_expected_30d", "observed_expected_365d"]], 1, atol=0.06)
 
 
-def test_scores_of_a_model_of_simulated_patients_on_other_records_say_so(model, other_site):
-    sample = samples.sample_of(model.run, medcas_jax.load_cohort(other_site.drop(columns="simulated")))
-    assert "learned from simulated patients" in assessment.assess(model.run, sample).notes[0]
-    run = dataclasses.replace(model.run, origin={**model.run.origin, "simulated": False})
+def test_scores_of_a_model_of_simulated_patients_on_other_records_say_so(baseline, other_site):
+    sample = samples.sample_of(baseline.run, medcas_jax.load_cohort(other_site.drop(columns="simulated")))
+    assert "learned from simulated patients" in assessment.assess(baseline.run, sample).notes[0]
+    run = dataclasses.replace(baseline.run, origin={**baseline.run.origin, "simulated": False})
     assert "simulated" not in " ".join(assessment.assess(run, sample).notes)

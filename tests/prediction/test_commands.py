@@ -1,21 +1,17 @@
-import json
+import functools
 import stat
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import medcas_jax
 from medcas_jax import CohortRules
-from medcas_jax.commands import eval_medcas, predict_medcas, train_medcas
-from medcas_jax.runs import saving
+from medcas_jax.commands import predict_medcas
 from tests.browser import browser  # noqa: F401
 
+PAPER_RUN = Path(__file__).resolve().parents[1] / "fixtures" / "medcas_format_1" / "paper"
 MARKUP = '=cmd|"<img src=x onerror=alert(1)>"'
-
-
-def fit_and_write(visits, folder, **options):
-    saving.write_run(medcas_jax.fit(visits, epochs=1, **options).run, folder)
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -68,26 +64,26 @@ def test_ids_and_labels_stay_text_in_private_files(predict, visits, model, tmp_p
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("out*")} == {0o600}
 
 
-def test_a_page_says_when_its_forecast_is_not_current(predict, visits, model):
-    calls = model.predict(visits, as_of="2022-06-30")
+def test_a_page_says_when_its_forecast_is_not_current(predict_baseline, visits, baseline):
+    calls = baseline.predict(visits, as_of="2022-06-30")
     for patient, text in (
         (calls["patient_id"].iloc[0], "still at home on"),
         (calls["patient_id"].iloc[-1], "longer than"),
     ):
-        assert text in predict(f"--patient={patient}", "--as_of=2022-06-30", out="out.html")
+        assert text in predict_baseline(f"--patient={patient}", "--as_of=2022-06-30", out="out.html")
     dead = visits.query("death_time > discharge_time")["patient_id"].iloc[0]
-    assert "The patient is dead" in predict(f"--patient={dead}", out="out.html")
+    assert "The patient is dead" in predict_baseline(f"--patient={dead}", out="out.html")
 
 
-def test_meds_predictions_label_every_discharge_that_was_followed_long_enough(predict, visits):
+def test_meds_predictions_label_every_discharge_that_was_followed_long_enough(predict_baseline, visits):
     numbered = visits.assign(patient_id=visits["patient_id"].str[1:].astype(int))
     stays = medcas_jax.load_cohort(numbered).stays.query("is_row")
-    risks = predict("--reasons=0", "--all_visits", data=numbered)["p_90d"].to_numpy()
+    risks = predict_baseline("--reasons=0", "--all_visits", data=numbered)["p_90d"].to_numpy()
     kept = stays["death_time"].notna() | (
         stays["followup_end"] - stays["discharge_time"] >= pd.Timedelta(days=90)
     )
     labels = (stays["next_stay"] >= 0) & (stays["days"] <= 90)
-    found = predict("--meds_days=90", data=numbered, out="out.parquet")
+    found = predict_baseline("--meds_days=90", data=numbered, out="out.parquet")
     assert not kept.all() and 0.1 < found["boolean_value"].mean() < 0.5
     assert list(found["subject_id"]) == list(stays["patient_id"][kept].astype(int))
     assert list(found["boolean_value"]) == list(labels[kept])
@@ -104,35 +100,25 @@ def test_meds_predictions_label_every_discharge_that_was_followed_long_enough(pr
             ["p_30d", "p_by_horizon"],
             ["p_90d", "p_death_365d"],
         ),
-        ({"rules": CohortRules(protocol="paper")}, ["group_1", "expected_days"], ["p_30d", "reason_code_1"]),
+        (PAPER_RUN, ["group_1", "expected_days"], ["p_30d", "reason_code_1"]),
     ],
 )
-def test_what_a_method_cannot_give_is_empty(
-    options, filled, empty, predict, visits, visits_file, model, tmp_path
-):
-    folder = fit_and_write(visits_file, tmp_path / "run", **options)
-    found = predict(folder=folder)
+def test_what_a_method_cannot_give_is_empty(options, filled, empty, predict, visits, baseline, tmp_path):
+    folder = options
+    if options != PAPER_RUN:
+        folder = medcas_jax.Model(medcas_jax.fit(visits, **options).run).save(tmp_path / "run")
+    predict = functools.partial(predict, "--allow_changes=codes", folder=folder)  # The paper's run knows few.
+    found = predict()
     assert found[filled].notna().all(axis=None) and found[empty].isna().all(axis=None)
-    at_home = set(model.predict(visits, as_of="2022-06-30")["patient_id"])
-    assert set(predict("--as_of=2022-06-30", folder=folder)["patient_id"]) == at_home
-    assert "Stays" in predict(f"--patient={found['patient_id'][0]}", folder=folder, out="out.html")
-    scores = medcas_jax.load(folder).evaluate()["estimate"]
+    at_home = set(baseline.predict(visits, as_of="2022-06-30")["patient_id"])
+    assert set(predict("--as_of=2022-06-30")["patient_id"]) == at_home
+    assert "Stays" in predict(f"--patient={found['patient_id'][0]}", out="out.html")
+    scores = medcas_jax.load(folder).evaluate(visits, allow_changes="codes")["estimate"]
     assert scores.notna()["auc_30d"] == ("p_30d" in filled)
 
 
-@pytest.mark.parametrize(("demo", "discharges"), [("mimic3-demo", 89), ("mimic4-demo", 257)])
-def test_the_mimic_demos_run_end_to_end(demo, discharges, shared, predict, tmp_path):
-    data, folder = shared(f"data/{demo}"), tmp_path / "run"
-    assert not train_medcas.main(["--dataset=mimic", f"--data={data}", f"--out={folder}", "--epochs=2"])
-    found = predict("--dataset=mimic", "--all_visits", "--reasons=5", data=data, folder=folder)
-    assert len(found) == discharges and found[["p_365d", "label_1"]].notna().all(axis=None)
-    assert not eval_medcas.main([f"--run={folder}", f"--out={tmp_path}/again"])
-    first, again = (json.loads((path / "metrics.json").read_text()) for path in (folder, tmp_path / "again"))
-    pd.testing.assert_series_equal(pd.Series(again["test"]), pd.Series(first["test"]))
-
-
-def test_a_page_does_not_try_every_code_of_a_very_long_record(predict, monkeypatch):
-    flag = f"--patient={predict()['patient_id'][0]}"
+def test_a_page_does_not_try_every_code_of_a_very_long_record(predict_baseline, monkeypatch):
+    flag = f"--patient={predict_baseline()['patient_id'][0]}"
     monkeypatch.setattr("medcas_jax.prediction.reasons.BUDGET_STAYS", 0)
-    page = predict(flag, out="page.html")
+    page = predict_baseline(flag, out="page.html")
     assert "too long to try every code" in page

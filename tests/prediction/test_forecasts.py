@@ -108,10 +108,10 @@ def test_risks_from_a_date_are_those_of_the_conditioned_hazard(model, visits):
     np.testing.assert_allclose(calls["expected_days"], mean_days - elapsed, rtol=0.02)
 
 
-def test_a_patient_who_is_no_longer_followed_is_not_called(model, visits):
-    lost = model.predict(visits, as_of=DATE).query("20 < days_at_home < 300")["patient_id"].iloc[0]
+def test_a_patient_who_is_no_longer_followed_is_not_called(baseline, visits):
+    lost = baseline.predict(visits, as_of=DATE).query("20 < days_at_home < 300")["patient_id"].iloc[0]
     ends = visits["followup_end"].mask(visits["patient_id"] == lost, END - pd.Timedelta(days=10))
-    calls = model.predict(visits.assign(followup_end=ends), as_of=DATE)
+    calls = baseline.predict(visits.assign(followup_end=ends), as_of=DATE)
     assert lost not in set(calls["patient_id"]) and "1 no longer followed" in calls.attrs["notes"][0]
 
 
@@ -144,21 +144,21 @@ def test_reasons_are_what_removing_each_code_from_the_file_does(model, visits, a
         np.testing.assert_allclose(found, effects[:3], atol=1e-5)
 
 
-def test_the_riskiest_get_reasons_when_not_all_can(model, visits, monkeypatch):
+def test_the_riskiest_get_reasons_when_not_all_can(baseline, visits, monkeypatch):
     monkeypatch.setattr(reasons, "BUDGET_STAYS", 3000)
-    found = model.predict(visits, reasons="auto")
+    found = baseline.predict(visits, reasons="auto")
     has = found["reason_code_1"].notna()
     cohort = medcas_jax.load_cohort(visits)
-    costs = Causes(model.run, cohort).cost(np.arange(len(cohort.stays)))
+    costs = Causes(baseline.run, cohort).cost(np.arange(len(cohort.stays)))
     costs = found.merge(cohort.stays.assign(cost=costs), on=KEYS)["cost"]
     assert 2700 < costs[has].sum() <= 3000
     assert found["p_30d"][has].min() >= found["p_30d"][~has & (costs <= 300)].max()
     assert f"{has.sum()} of the riskiest" in found.attrs["notes"][-1]
 
 
-def test_new_codes_and_missing_inputs_are_reported(model, visits):
+def test_new_codes_and_missing_inputs_are_reported(baseline, visits):
     other = visits.drop(columns="age").assign(code=visits["code"].mask(visits.index % 9 == 0, "E8000"))
-    found = model.predict(other, allow_changes="age")
+    found = baseline.predict(other, allow_changes="age")
     notes = " ".join(found.attrs["notes"])
     assert "never saw" in notes and "has no age" in notes and found["p_30d"].notna().all()
 
@@ -193,12 +193,12 @@ def test_a_saved_model_gives_the_same_forecasts(model, run_folder, visits, predi
         medcas_jax.load(run_folder).save(run_folder)
 
 
-def test_a_cohort_under_other_rules_is_refused(model, visits):
+def test_a_cohort_under_other_rules_is_refused(baseline, visits):
     cohort = medcas_jax.load_cohort(visits)
     with pytest.raises(UserError, match="as_of cannot change"):
-        model.predict(cohort, as_of=DATE)
+        baseline.predict(cohort, as_of=DATE)
     with pytest.raises(UserError, match="other rules"):
-        model.predict(dataclasses.replace(cohort, rules=medcas_jax.CohortRules(horizon_days=30)))
+        baseline.predict(dataclasses.replace(cohort, rules=medcas_jax.CohortRules(horizon_days=30)))
 
 
 def test_two_devices_give_the_same_forecasts(predict, run_folder, visits_file, tmp_path):

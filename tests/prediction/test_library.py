@@ -14,13 +14,13 @@ def test_every_public_name_is_listed_and_there(package):
     assert all(name in dir(package) and getattr(package, name) for name in package.__all__)
 
 
-def test_risks_at_other_days_lie_on_the_same_curve(model, visits):
-    usual, chosen = model.predict(visits), model.predict(visits, days=[7, 30])
+def test_risks_at_other_days_lie_on_the_same_curve(baseline, visits):
+    usual, chosen = baseline.predict(visits), baseline.predict(visits, days=[7, 30])
     np.testing.assert_allclose(chosen["p_30d"], usual["p_30d"], atol=1e-6)
     assert (chosen["p_7d"] < chosen["p_30d"]).all()
     assert "p_90d" not in chosen
     with pytest.raises(UserError, match="horizon"):
-        model.predict(visits, days=[400])
+        baseline.predict(visits, days=[400])
 
 
 def test_samples_follow_the_forecast(model, visits):

@@ -6,10 +6,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import medcas_jax
-from medcas_jax.commands import train_medcas
+from medcas_jax.commands import eval_medcas, predict_medcas, train_medcas
 from medcas_jax.errors import UserError
 from medcas_jax.runs import saving
 from medcas_jax.simulation.hospital import simulate_hospital
@@ -17,15 +18,23 @@ from medcas_jax.simulation.hospital import simulate_hospital
 FORMAT_1 = Path(__file__).resolve().parents[1] / "fixtures" / "medcas_format_1"
 
 
-@pytest.mark.parametrize(("demo", "observed"), [("mimic3-demo", 26 / 89), ("mimic4-demo", 111 / 257)])
-def test_on_a_hundred_patients_the_risk_stays_near_the_base_rate(shared, tmp_path, demo, observed):
-    data = shared(f"data/{demo}")
-    assert not train_medcas.main(["--dataset=mimic", f"--data={data}", f"--out={tmp_path}"])
-    assert {"rmse_log_days", "recall_at_10", "brier_180d"} <= set(
-        json.loads((tmp_path / "metrics.json").read_text())["test"]
+@pytest.mark.parametrize(("demo", "discharges", "back"), [("mimic3-demo", 89, 26), ("mimic4-demo", 257, 111)])
+def test_the_mimic_demos_run_end_to_end_and_their_risks_stay_near_the_base_rate(
+    shared, tmp_path, demo, discharges, back
+):
+    data, run = ["--dataset=mimic", f"--data={shared(f'data/{demo}')}"], tmp_path / "run"
+    assert not train_medcas.main([*data, f"--out={run}"])
+    assert not eval_medcas.main([f"--run={run}", f"--out={tmp_path}/again"])
+    first, again = (
+        json.loads((path / "metrics.json").read_text())["test"] for path in (run, tmp_path / "again")
     )
-    forecasts = medcas_jax.load(tmp_path).predict(data, dataset="mimic", all_visits=True)
-    assert forecasts["p_180d"].mean() == pytest.approx(observed, abs=0.08)
+    assert {"rmse_log_days", "recall_at_10", "brier_180d"} <= set(first)
+    pd.testing.assert_series_equal(pd.Series(again), pd.Series(first))
+    flags = [f"--run={run}", "--all_visits", "--reasons=5", f"--out={tmp_path}/out.csv"]
+    assert not predict_medcas.main([*data, *flags])
+    found = pd.read_csv(tmp_path / "out.csv")
+    assert len(found) == discharges and found[["p_365d", "label_1"]].notna().all(axis=None)
+    assert found["p_180d"].mean() == pytest.approx(back / discharges, abs=0.08)
 
 
 @pytest.mark.parametrize(
