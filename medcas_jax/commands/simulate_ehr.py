@@ -1,4 +1,4 @@
-"""Writes a simulated hospital's records in the plain format. Every patient is invented.
+"""Writes a simulated hospital's records in the plain format, with notes. Every patient is invented.
 
 simulate_ehr --out=hospital.csv --num_patients=10000
 """

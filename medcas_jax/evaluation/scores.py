@@ -122,7 +122,7 @@ def score_risks(
     cohort: Cohort, forecast: Forecast, resamples: Resamples, shares: Sequence[float] = ()
 ) -> Scores:
     """Only the metrics of the risks, if there are any, and what calling the riskiest `shares` would reach."""
-    waits, draws = Waits.of(cohort, forecast.rows), {}
+    waits, draws = Waits.of(cohort, forecast.rows), dict[str, np.ndarray]()
     for time in evaluation_times(cohort.rules):
         if (risks := risk_at(forecast, time)) is not None:
             status = waits.status_at(time)

@@ -25,7 +25,7 @@ def with_notes(records: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     def by_chance(chance: float | np.ndarray) -> np.ndarray:
         return rng.random(len(visits)) < chance
 
-    said = {}
+    said: dict[str, np.ndarray] = {}
     for opening, names, omitted in _STATED:
         said |= {
             f"{opening} {name}": by_chance(np.where(has[name], 1 - omitted, _MISTAKEN)) for name in names
