@@ -94,6 +94,8 @@ def inputs_section(vocabulary: Vocabulary, has_folds: bool) -> Section:
         blocks.append(Heading("Words of the discharge note, commonest first"))
         blocks += [Paragraph(f"{kind}: {', '.join(own)}.") for kind, own in kinds.items() if own]
         blocks += [Paragraph(f"{others:,} rarer words are read together, by their themes.")] * bool(others)
+    if vocabulary.notes and vocabulary.notes.encoder:
+        blocks.append(Paragraph("A pretrained text encoder also reads each note whole."))
     return Section("What the model reads beside codes", blocks)
 
 
