@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import logging
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +79,8 @@ def assemble(source: Source, options: ReadOptions, rules: CohortRules, clock: Cl
     if needs_notes and not ("text" in table and table["text"].count()):
         remedy = "drop --text_encoder" if options.text_encoder else "take them out of --inputs"
         raise UserError(f"{source.description} has no discharge notes. Add them, or {remedy}.")
+    if options.text_encoder:
+        ledger.assumptions.append(f"The text encoder {Path(options.text_encoder).name} also reads each note.")
     grouping = _group(names, made.codes, options, rules, ledger)
     code_groups = grouping.group_names[grouping.code_groups]
     coded = CodedStays(
