@@ -1,8 +1,9 @@
 """The notes commands as functions. Each keyword is the flag of the same name."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from notes_baseline.loading import load_notes
 from notes_baseline.models.runs import NotesRun, load_run
 from notes_baseline.settings import Cell, SearchSettings, feature_sets
 from notes_baseline.splits import split_notes
+from notes_baseline.study.workers import Workers
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +37,21 @@ class NotesResult(NamedTuple):
     """What a job found: a row a model, a few lines to print, and the folder with its report."""
 
     table: pd.DataFrame
+    summary: str
+    folder: Path
+
+
+class RatingPages(NamedTuple):
+    """The addresses of a rater study that is being served, and the folder with its answers."""
+
+    for_raters: str
+    for_lead: str
+    folder: Path
+
+
+class RatingResult(NamedTuple):
+    """How far the raters got, in a few lines to print, and the folder with their answers."""
+
     summary: str
     folder: Path
 
@@ -54,18 +71,19 @@ def fit(
     """`train_notes`: fits, calibrates, scores and saves one model. `load(result.folder)` opens it."""
     from notes_baseline.models.search import Search
     from notes_baseline.study import results
-    from notes_baseline.study.workers import Workers
 
     # The model keeps its words, and one that few patients share may be a name.
     settings = dataclasses.replace(_take_search(data, preset, options), min_patients=FEWEST_PATIENTS)
     features = feature_sets([features], bool(settings.text_encoder))[-1]
     cell = Cell(features, *known.model_names([model], known.CLASSIFIERS))
     destination = _destination(out, [*output.NOTES_RUN, *output.SCORES], _inputs(data, options), overwrite)
+    Workers(jobs, dask).start()
     dataset = dataset_of(data, options)
     split = split_notes(dataset, settings.seed)
     job = {**cell._asdict(), **results.identity(dataset, settings)}
     with output.output_folder(destination, "train_notes", job) as written:
         search = Search(dataset, split, settings, Workers(jobs, dask, written.scratch))
+        dataset.forget_text()
         table, summary = results.write_trained(written.results, search, cell)
     return NotesResult(table, summary, written.folder)
 
@@ -93,7 +111,6 @@ def compare(
     from notes_baseline.study import results
     from notes_baseline.study.comparison import cells_of, run_study
     from notes_baseline.study.sweep import sweep_topics
-    from notes_baseline.study.workers import Workers
 
     names = known.model_names(models, known.CLASSIFIERS + known.SEQUENCE_MODELS)
     cells = cells_of(feature_sets(features, bool(options.get("text_encoder"))), names)
@@ -105,6 +122,7 @@ def compare(
     rated = [Path(ratings).expanduser()] if ratings else []
     written_names = ["results.csv", "split.csv", *output.SCORES, *["raters.csv"] * len(rated)]
     destination = _destination(out, written_names, _inputs(data, options, *rated), overwrite)
+    Workers(jobs, dask).start()
     dataset = dataset_of(data, options)
     split = split_notes(dataset, settings.seed)
     answers = read_ratings(rated[0], dataset.notes.iloc[split.test]) if rated else None
@@ -171,6 +189,41 @@ def predict(
         ownership.record_file(path)
     table.attrs |= {"horizon_days": saved.rules.horizon_days, "caveats": _caveats(saved, table)}
     return table
+
+
+def rate(
+    data: Notes = None,
+    *,
+    seed: int = 0,
+    out: Folder = None,
+    port: int = known.RATING_PORT,
+    announce: Callable[[RatingPages], None] = print,
+    **options: Any,
+) -> RatingResult:
+    """`rate_notes`: serves the rater study until Ctrl-C. `announce` is called once its pages are open."""
+    from notes_baseline.raters import server
+    from notes_baseline.raters.study import RaterStudy, study_cases
+
+    if out and Path(out).expanduser().is_file():
+        raise UserError(f"{out} is a file. Give --out a folder.")
+    dataset = dataset_of(data, options)
+    folder = Path(out or f"runs/rate_notes-{dataset.fingerprint[:8]}-{seed}").expanduser()
+    cases = study_cases(folder, dataset.notes.iloc[split_notes(dataset, seed).test], seed)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with output.exclusive(folder):
+        study = RaterStudy(folder, cases)
+
+        def opened(port: int) -> None:
+            site = f"http://127.0.0.1:{port}"
+            announce(
+                RatingPages(f"{site}/?token={study.token}", f"{site}/lead/?token={study.lead_token}", folder)
+            )
+
+        with contextlib.suppress(KeyboardInterrupt):
+            server.serve(
+                server.create_app(study, dataset.rules.horizon_days, dataset.simulated), port, opened
+            )
+    return RatingResult(study.progress(), folder)
 
 
 def dataset_of(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold
 
 from medcas_jax.errors import UserError
 from notes_baseline.data.dataset import NotesDataset
@@ -94,11 +95,14 @@ def assign_folds(groups: np.ndarray, labels: np.ndarray, num_folds: int, seed: i
     patient, _ = pd.factorize(groups, sort=True)
     remedy = f"That is too few for {num_folds} folds: lower --folds, or bring more notes."
     _require_both_outcomes(patient, labels, num_folds, "training patients", remedy)
-    sizes, readmissions = np.bincount(patient), np.bincount(patient, labels)
-    # Always readmitted, sometimes, then never: the patients with either outcome are dealt in one run.
-    kind = (readmissions < sizes).astype(int) + (readmissions == 0)
-    order = np.lexsort((np.random.default_rng([seed, 1]).random(len(sizes)), sizes, kind))
-    return (np.argsort(order) % num_folds)[patient]
+    folds, splitter = (
+        np.empty(len(labels), int),
+        StratifiedGroupKFold(num_folds, shuffle=True, random_state=seed),
+    )
+    for number, (_, rows) in enumerate(splitter.split(labels, labels, patient)):
+        _require_both_outcomes(patient[rows], labels[rows], 1, "patients of one fold", remedy)
+        folds[rows] = number
+    return folds
 
 
 def split_table(dataset: NotesDataset, split: NoteSplit) -> pd.DataFrame:

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 
 from medcas_jax.inputs.text_encoder import EncoderRecord, TextEncoder, open_encoder
-from medcas_jax.inputs.words import Notes, Texts, count_words, prune, stop_list
+from medcas_jax.inputs.words import Notes, Texts, WordCounts, count_words, prune, stop_list
 
 
 class NoteTfidf(TransformerMixin, BaseEstimator):
@@ -37,7 +36,11 @@ class NoteTfidf(TransformerMixin, BaseEstimator):
     def fit(self, notes: Notes, y: object = None) -> Self:
         counts = count_words(notes, self.by_script)
         self.vocabulary_ = prune(counts, self.min_df, self.max_df, stop_list(self.paper_stop_list))
-        self.idf_ = TfidfTransformer().fit(counts.over(self.vocabulary_)).idf_
+        # As `TfidfTransformer` smooths it. That would copy all the counts twice.
+        frequency = WordCounts(sparse.csr_array(counts.frequencies()[None]), counts.words).over(
+            self.vocabulary_
+        )
+        self.idf_ = np.log((1 + counts.matrix.shape[0]) / (1 + frequency.toarray()[0])) + 1
         return self
 
     def transform(self, notes: Notes) -> sparse.csr_array:

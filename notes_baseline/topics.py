@@ -28,6 +28,7 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         passes: Passes over the notes. gensim's default of one barely beats a unigram model.
         random_state: The seed.
         by_script: See `tokenize`.
+        max_notes: Topics and their vocabulary are learned from a random sample of at most so many notes.
 
     Attributes:
         vocabulary_: (V,) the words.
@@ -46,6 +47,7 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         passes: int = 5,
         random_state: int = 0,
         by_script: bool = True,
+        max_notes: int = 10_000,
     ) -> None:
         self.num_topics = num_topics
         self.min_df = min_df
@@ -54,17 +56,18 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         self.passes = passes
         self.random_state = random_state
         self.by_script = by_script
+        self.max_notes = max_notes
 
     def fit(self, notes: Notes, y: object = None) -> Self:
         from gensim.models import LdaModel  # Slow to import, and a saved model does not need it.
 
         counts = count_words(notes, self.by_script)
-        self.vocabulary_ = prune(counts, self.min_df, self.max_df, stop_list(self.paper_stop_list))
-        num_notes = counts.matrix.shape[0]
         # Online updates forget early chunks, so a patient's or a year's notes must not arrive together.
-        order = np.random.default_rng(self.random_state).permutation(num_notes)
+        order = np.random.default_rng(self.random_state).permutation(counts.matrix.shape[0])[: self.max_notes]
+        counts, num_notes = counts[order], len(order)
+        self.vocabulary_ = prune(counts, self.min_df, self.max_df, stop_list(self.paper_stop_list))
         model = LdaModel(
-            _Corpus(counts.over(self.vocabulary_)[order]),
+            _Corpus(counts.over(self.vocabulary_)),
             num_topics=self.num_topics,
             id2word=dict(enumerate(self.vocabulary_)),
             passes=self.passes,

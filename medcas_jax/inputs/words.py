@@ -1,5 +1,6 @@
 """From notes to words: the notes paper's preprocessing, its vocabulary pruning, and negation."""
 
+import array
 import dataclasses
 import functools
 import itertools
@@ -17,8 +18,11 @@ from scipy import sparse
 from medcas_jax.errors import UserError
 
 MAX_VOCABULARY = 500_000
+NOTES_AT_ONCE = 5_000
+"""A copy of all notes' counts may not fit in memory, so work on them goes in parts of this size."""
 
-_NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
+_NUMBER = re.compile(r"\d\d*(?:[.,:/-]\d+)*")  # `re` finds a lone first `\d` several times as fast.
+_SPACED = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 # Korean has spaces, but joins its endings to each word.
 _SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar")
 _UNSPACED = "[" + "".join(rf"\p{{scx={script}}}" for script in _SCRIPTS) + "]"
@@ -53,7 +57,9 @@ def tokenize(text: str, by_script: bool = True) -> list[str]:
     # Apostrophes join, so that "can't" does not become "can".
     text = unicodedata.normalize("NFKC", text).lower().replace("'", "").replace("\u2019", "")
     text = _NUMBER.sub(" NUM ", text)
-    if not by_script or text.isascii():
+    if text.isascii():
+        return text.encode().translate(_SPACED).decode().split()
+    if not by_script:
         return _tokenizer().tokenize(text)
     words: list[str] = []
     for unspaced, word in _RUN.findall(text):
@@ -87,7 +93,7 @@ def _characters_and_pairs(run: str) -> list[str]:
 
 @functools.cache
 def _tokenizer() -> Any:
-    from nltk.tokenize import RegexpTokenizer  # Slow to import, and workers are sent counts.
+    from nltk.tokenize import RegexpTokenizer  # Slow to import.
 
     return RegexpTokenizer(r"[^\W_]+")
 
@@ -117,10 +123,27 @@ class WordCounts:
         counts.sort_indices()  # Sums then run in the same order, whatever else was in the batch.
         return counts
 
-    def shared_words(self, groups: np.ndarray, least: int) -> np.ndarray:
-        """Returns the words that are in the notes of at least `least` groups, given each note's group."""
-        members = sparse.csr_array((np.ones(len(groups), np.int32), (groups, np.arange(len(groups)))))
-        return self.words[np.bincount((members @ self.matrix).indices, minlength=len(self.words)) >= least]
+    def only(self, words: np.ndarray) -> "WordCounts":
+        """The same counts with every other word's name blanked, so that no vocabulary can have it."""
+        return WordCounts(
+            self.matrix, np.where(pd.Index(self.words, dtype=object).isin(words), self.words, "")
+        )
+
+    def frequencies(self) -> np.ndarray:
+        """Returns how many notes have each word."""
+        found = np.zeros(len(self.words), int)
+        for columns in np.split(self.matrix.indices, self.matrix.indptr[NOTES_AT_ONCE::NOTES_AT_ONCE]):
+            found += np.bincount(columns, minlength=len(found))
+        return found
+
+    def shared_words(self, groups: np.ndarray, least: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """Returns the words in the notes of at least `least` groups, given that of each of the `rows`."""
+        rows = np.arange(len(groups)) if rows is None else rows
+        pairs, shape = np.array([groups, rows], np.int32), (groups.max() + 1, self.matrix.shape[0])
+        members = sparse.csr_array((np.ones(len(rows), np.int32), tuple(pairs)), shape)
+        parts = (members[start : start + NOTES_AT_ONCE] for start in range(0, shape[0], NOTES_AT_ONCE))
+        holders = sum(WordCounts(part @ self.matrix, self.words).frequencies() for part in parts)
+        return self.words[holders >= least]
 
 
 Texts: TypeAlias = Iterable[str | None] | pd.DataFrame
@@ -134,19 +157,20 @@ def count_words(notes: Notes, by_script: bool = True, *, negating: bool = False)
     if isinstance(notes, str):
         raise UserError("Pass a list of notes, not one string.")
     ids: dict[str, int] = defaultdict(itertools.count().__next__)
-    columns, counts = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
+    columns, counts, starts = array.array("i"), array.array("i"), array.array("i", [0])  # They grow in place.
     for text in notes["text"] if isinstance(notes, pd.DataFrame) else notes:
         text = "" if pd.isna(text) else str(text)
         tally = Counter(mark_negated(text) if negating else tokenize(text, by_script))
-        columns.append(np.fromiter(map(ids.__getitem__, tally), np.int32, len(tally)))
-        counts.append(np.fromiter(tally.values(), np.int32, len(tally)))
-    starts = np.cumsum([len(row) for row in columns], dtype=np.int32)
-    words = np.array(list(ids), dtype=object)
-    matrix = sparse.csr_array(
-        (np.concatenate(counts), np.concatenate(columns), starts), (len(starts) - 1, len(words))
-    )
-    in_order = np.sort(words)  # Sorted once here, no slice of the counts needs sorting again.
-    return WordCounts(WordCounts(matrix, words).over(in_order), in_order)
+        columns.fromlist(list(map(ids.__getitem__, tally)))
+        counts.fromlist(list(tally.values()))
+        starts.append(len(counts))
+    matrix = sparse.csr_array(tuple(map(np.asarray, (counts, columns, starts))), (len(starts) - 1, len(ids)))
+    words = sorted(ids)  # Sorted once here, no slice of the counts needs sorting again.
+    places = np.argsort([ids[word] for word in words])
+    for part in np.split(matrix.indices, matrix.indptr[NOTES_AT_ONCE::NOTES_AT_ONCE]):
+        part[:] = places[part]
+    matrix.sort_indices()
+    return WordCounts(matrix, np.array(words, dtype=object))
 
 
 def prune(counts: WordCounts, min_df: int, max_df: float, stop_words: frozenset[str]) -> np.ndarray:
@@ -155,9 +179,8 @@ def prune(counts: WordCounts, min_df: int, max_df: float, stop_words: frozenset[
     Raises:
         UserError: If none is left, or too many.
     """
-    num_notes = counts.matrix.shape[0]
-    frequency = np.bincount(counts.matrix.indices, minlength=len(counts.words))
-    words = set(counts.words[(frequency >= min_df) & (frequency <= max_df * num_notes)]) - stop_words
+    num_notes, frequency = counts.matrix.shape[0], counts.frequencies()
+    words = set(counts.words[(frequency >= min_df) & (frequency <= max_df * num_notes)]) - stop_words - {""}
     if not words:
         raise NoWordsError(
             f"No word, stop words aside, is in at least {min_df} and at most {max_df:.0%} of the {num_notes} "

@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from medcas_jax.privacy import FEWEST_PATIENTS
 
 _NOT_A_LETTER = re.compile(r"[\W\d_]+")
+_ASCII_OTHERS = bytes(byte for byte in range(128) if not chr(byte).isalpha())
 # A text that many patients have is a form, and no copy, if it has fewer letters or a larger share of them.
 _FORM_LETTERS = 80
 _FORM_SHARE = 0.25
@@ -36,7 +37,7 @@ class Copies(NamedTuple):
 def find_copies(notes: pd.DataFrame) -> Copies:
     texts, lengths = np.empty(len(notes), "<u8"), np.empty(len(notes), int)
     for row, note in enumerate(notes["text"]):
-        letters = _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", note).casefold())
+        letters = _letters(note)
         texts[row], lengths[row] = digest([letters]), len(letters)
     patient, ids = pd.factorize(notes["patient_id"], sort=True)
     by_text = pd.Series(patient).groupby(texts)
@@ -46,6 +47,12 @@ def find_copies(notes: pd.DataFrame) -> Copies:
     pairs = patient[is_own], by_text.transform("first").to_numpy()[is_own]
     links = sparse.coo_array((np.ones(is_own.sum()), pairs), (len(ids), len(ids)))
     return Copies(texts, is_own, connected_components(links, directed=False)[1][patient])
+
+
+def _letters(note: str) -> str:
+    folded = unicodedata.normalize("NFKC", note).casefold()
+    mostly = folded.encode().translate(None, _ASCII_OTHERS).decode()  # Far quicker than the pattern.
+    return mostly if mostly.isascii() else _NOT_A_LETTER.sub("", mostly)
 
 
 def digest(parts: Iterable[str]) -> int:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from medcas_jax import runtime
 from medcas_jax.inputs.words import WordCounts, count_words
 from medcas_jax.records.schema import NOTE, FlowStep
 from notes_baseline.data.copies import Copies, digests_with_ids, find_copies
@@ -84,6 +85,12 @@ class NotesDataset:
         others = self.notes.drop(columns="text").to_csv(index=False).encode()
         others += b"" if self.is_later is None else self.is_later.tobytes()
         return hashlib.sha256(digests_with_ids(self.notes, self.notes["text"]).tobytes() + others).hexdigest()
+
+    def forget_text(self) -> None:
+        """Frees the notes' text, which is most of the memory, and keeps what is worked out from it."""
+        _ = self.counts, self.copies, self.fingerprint
+        del self.notes["text"]
+        runtime.return_freed_memory()
 
 
 def standard_notes(table: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
@@ -53,7 +54,11 @@ def _fit_logistic(
 ) -> Iterator[Linear]:
     model, inputs = LogisticRegression(warm_start=True, max_iter=2000), _dense_if_narrow(features)
     for setting in settings:
-        model.set_params(**setting).fit(inputs, labels)
+        model.C = setting["C"]
+        with config_context(
+            assume_finite=True, skip_parameter_validation=True
+        ):  # They cost as much as a fit.
+            model.fit(inputs, labels)
         yield Linear(model.coef_[0].copy(), model.intercept_[0])
 
 

@@ -1,14 +1,16 @@
 """The blocks of features, fitted on some notes and joined into a feature set."""
 
+import array
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from medcas_jax.inputs.words import WordCounts, count_words
+from medcas_jax import runtime
+from medcas_jax.inputs.words import NOTES_AT_ONCE, WordCounts, count_words
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.data.dataset import CODED_INPUTS, NotesDataset
 from notes_baseline.demographics import Demographics, PriorAdmissions
@@ -34,7 +36,7 @@ class Inputs:
 
     def with_words(self, words: np.ndarray) -> "Inputs":
         """Returns the inputs as if the notes had no other words."""
-        return dataclasses.replace(self, counts=WordCounts(self.counts.over(words), words))
+        return dataclasses.replace(self, counts=self.counts.only(words))
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Inputs":
         vectors = self.vectors and self.vectors._replace(matrix=self.vectors.matrix[rows])
@@ -42,6 +44,45 @@ class Inputs:
 
     def for_block(self, block: str) -> pd.DataFrame | WordCounts | NoteVectors | None:
         return self.counts if block in COUNTED_BLOCKS else self.vectors if block == ENCODER else self.coded
+
+
+class Blocks:
+    """Blocks that are learned from the rows `fit`, and give the features of any rows.
+
+    Attributes:
+        transformers: By block. The topics are learned elsewhere, and come as every note's `topic_shares`.
+        dense: Every note's features, for each block but `tfidf`, which is too large to hold twice.
+    """
+
+    def __init__(
+        self,
+        names: Collection[str],
+        inputs: Inputs,
+        fit: np.ndarray,
+        settings: SearchSettings,
+        topic_shares: np.ndarray | None,
+    ) -> None:
+        self._counts, training = inputs.counts, inputs[fit]
+        self.transformers = {
+            name: new_transformer(name, settings).fit(training.for_block(name))
+            for name in names
+            if name != "lda"
+        }
+        self.dense: dict[str, Any] = {
+            name: topic_shares if name == "lda" else self.transformers[name].transform(inputs.for_block(name))
+            for name in names
+            if name != "tfidf"
+        }
+
+    def matrix(self, names: Sequence[str], rows: np.ndarray) -> sparse.csr_array:
+        def block(name: str, part: np.ndarray) -> Any:
+            return (
+                self.transformers[name].transform(self._counts[part])
+                if name == "tfidf"
+                else self.dense[name][part]
+            )
+
+        return in_parts(lambda part: join(block(name, part) for name in names), rows)
 
 
 def new_transformer(block: str, settings: SearchSettings) -> Any:
@@ -70,3 +111,18 @@ def restored_transformer(block: str, settings: SearchSettings, arrays: Mapping[s
 def join(blocks: Iterable[Any]) -> sparse.csr_array:
     """Puts blocks of features side by side."""
     return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+
+
+def in_parts(features_of: Callable[[np.ndarray], sparse.csr_array], rows: np.ndarray) -> sparse.csr_array:
+    """Stacks the features of some rows at a time, in arrays that grow in place. `vstack` holds them twice."""
+    values, columns = array.array("d"), array.array("i")
+    lengths: list[np.ndarray] = []
+    for some in np.split(rows, range(NOTES_AT_ONCE, len(rows), NOTES_AT_ONCE)):
+        if lengths:  # The arrays may have moved as they grew.
+            runtime.return_freed_memory()
+        part = features_of(some)
+        values.frombytes(part.data.astype(np.float64).tobytes())
+        columns.frombytes(part.indices.astype(np.int32).tobytes())
+        lengths.append(np.diff(part.indptr))
+    starts = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int32)
+    return sparse.csr_array((np.asarray(values), np.asarray(columns), starts), (len(rows), part.shape[1]))

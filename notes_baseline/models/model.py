@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.pipeline import FeatureUnion, Pipeline
+from threadpoolctl import threadpool_limits
 
 from notes_baseline.models import features
 from notes_baseline.models.classifiers import FAMILIES, for_all_folds
@@ -99,9 +100,14 @@ class NotesModel:
 
     def _features(self, inputs: Inputs) -> sparse.csr_array:
         """What the first step of the pipeline gives, from words that are counted only once."""
-        return features.join(
-            transformer.transform(inputs.for_block(block)) for block, transformer in self.transformers.items()
-        )
+
+        def of_rows(rows: np.ndarray) -> sparse.csr_array:
+            some = inputs[rows]
+            return features.join(
+                fitted.transform(some.for_block(block)) for block, fitted in self.transformers.items()
+            )
+
+        return features.in_parts(of_rows, np.arange(len(inputs.coded)))
 
     def _probabilities(self, matrix: sparse.csr_array) -> np.ndarray:
         return self.classifier.predict_proba(matrix)[:, 1]
@@ -110,20 +116,19 @@ class NotesModel:
 def fit_model(search: Search, cell: Cell) -> NotesModel:
     """Fits a cell's best setting to all training notes, and calibrates it on out-of-fold scores."""
     trials, train = search.trials([cell])[cell], search.split.train
-    transformers, blocks = {}, {}
-    for block in cell.blocks:
-        if block == "lda":
-            transformers[block], shares = search.final_topics()
-            blocks[block] = shares[train]
-        else:
-            transformers[block] = features.new_transformer(block, search.settings)
-            blocks[block] = transformers[block].fit_transform(search.inputs[train].for_block(block))
+    topics, shares = search.final_topics() if "lda" in cell.blocks else (None, None)
+    blocks = features.Blocks(cell.blocks, search.inputs, train, search.settings, shares)
+    transformers: dict[str, Any] = {block: blocks.transformers.get(block, topics) for block in cell.blocks}
     setting = for_all_folds(FAMILIES[cell.model].settings[trials.best], search.settings.folds)
     classifier = NoteClassifier(cell.model, setting, search.settings.seed)
-    scorer = classifier.fit_scorer(features.join(blocks.values()), search.train_labels)
-    typical = np.concatenate([values.mean(axis=0) * (block != "tfidf") for block, values in blocks.items()])
-    calibration = Calibration.fit(trials.train_scores[trials.best], search.train_labels)
-    return NotesModel.of(cell, transformers, classifier.restore(scorer, calibration), typical)
+    with threadpool_limits(1):  # As in the search. More threads only wait for one another here.
+        scorer = classifier.fit_scorer(blocks.matrix(cell.blocks, train), search.train_labels)
+    typical = [
+        np.zeros(len(fitted.vocabulary_)) if block == "tfidf" else blocks.dense[block][train].mean(axis=0)
+        for block, fitted in transformers.items()
+    ]
+    calibration = Calibration.fit(*search.out_of_fold(cell))
+    return NotesModel.of(cell, transformers, classifier.restore(scorer, calibration), np.concatenate(typical))
 
 
 def _strongest(matrix: sparse.csr_array, effects: np.ndarray, names: np.ndarray, count: int) -> list[str]:

@@ -6,13 +6,16 @@ one table of fits.
 
 import dataclasses
 import functools
+import math
 import zlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import sparse, stats
+from tqdm import tqdm
 
 from medcas_jax.inputs.text_encoder import open_encoder
+from medcas_jax.inputs.words import NOTES_AT_ONCE
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.data.dataset import NotesDataset
 from notes_baseline.models import features
@@ -24,6 +27,11 @@ from notes_baseline.study.workers import Task, Workers
 from notes_baseline.text import NoteVectors
 from notes_baseline.topics import NoteTopics
 
+ENOUGH_HELD_OUT = 5_000
+"""So many notes choose a setting and calibrate it well, and further folds would only add time."""
+
+_MOST_COUNTS_A_WORKER = 20_000_000  # Each worker has its own copy, and its own features: about 1 GB.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trials:
@@ -31,7 +39,7 @@ class Trials:
 
     Attributes:
         cv_auc: (S,) the mean AUC over the folds.
-        train_scores: (S, training notes) out of fold. A sequence model has one fold; the rest is NaN.
+        train_scores: (S, training notes) out of fold, and NaN in the folds that were not held out.
         test_scores: (S, test notes) from a fit to all training notes.
     """
 
@@ -54,6 +62,10 @@ class Trials:
 class Search:
     """Cross-validates cells on one split, and remembers what it has fitted.
 
+    Attributes:
+        folds: The fold of each training note.
+        scored_folds: How many of them are held out in turn: all, or with many notes up to half.
+
     Raises:
         UserError: If the training notes are too few for the folds.
     """
@@ -70,20 +82,22 @@ class Search:
         self.train_labels = dataset.labels[split.train]
         groups = dataset.copies.groups[split.train]
         self.folds = assign_folds(groups, self.train_labels, self.settings.folds, self.settings.seed)
+        self.scored_folds = self.settings.folds
+        if len(split.train) > ENOUGH_HELD_OUT:
+            needed = math.ceil(self.settings.folds * ENOUGH_HELD_OUT / len(split.train))
+            self.scored_folds = min(needed, self.settings.folds // 2)
         # The rows to fit and the rows to score: each fold, and last the test.
         self._rounds = [
-            *(
-                (split.train[self.folds != n], split.train[self.folds == n])
-                for n in range(self.settings.folds)
-            ),
+            *((split.train[self.folds != n], split.train[self.folds == n]) for n in range(self.scored_folds)),
             (split.train, split.test),
         ]
         self._trials: dict[Cell, Trials] = {}
-        self.workers.start()
         self.inputs = Inputs.of(dataset, self.settings.by_script, self._encode())
         if self.settings.min_patients > 1:
-            shared = self.inputs.counts[split.train].shared_words(groups, self.settings.min_patients)
+            shared = self.inputs.counts.shared_words(groups, self.settings.min_patients, split.train)
             self.inputs = self.inputs.with_words(shared)
+        if self.inputs.counts.matrix.nnz > _MOST_COUNTS_A_WORKER:
+            self.workers = dataclasses.replace(self.workers, jobs=self.workers.jobs or 1)
 
     def require_words(self) -> None:
         """Refuses, before any work is done, notes that leave some fold no vocabulary."""
@@ -107,8 +121,13 @@ class Search:
         trials = self.trials([cell])[cell]
         return trials.train_scores[trials.best], trials.test_scores[trials.best]
 
+    def out_of_fold(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the best setting's scores of the training notes that were held out, and their labels."""
+        scores = self.tuned_scores(cell)[0]
+        return scores[np.isfinite(scores)], self.train_labels[np.isfinite(scores)]
+
     def final_topics(self) -> tuple[NoteTopics, np.ndarray]:
-        """Returns the topics of all training notes, and every note's shares of them."""
+        """Returns the topics of the final fit, and every note's shares of them."""
         fitted = self._topics[-1]
         return features.restored_transformer("lda", self.settings, fitted), fitted["shares"]
 
@@ -123,6 +142,12 @@ class Search:
 
     @functools.cached_property
     def _topics(self) -> list[Arrays]:
+        """Those of each round. Where half the notes are never held out, their topics serve all rounds."""
+        if self.scored_folds < self.settings.folds:
+            fit = self.split.train[self.folds >= self.scored_folds]
+            others = np.setdiff1d(np.concatenate(self.split), fit)
+            task = functools.partial(_fit_topics, self.inputs, fit, others, self.settings)
+            return [self.workers.run("Learning topics", {"topics": task})["topics"]] * len(self._rounds)
         tasks = {
             f"topics-{number}": functools.partial(_fit_topics, self.inputs, *rows, self.settings)
             for number, rows in enumerate(self._rounds)
@@ -148,14 +173,14 @@ class Search:
                     labels,
                     group,
                     self.settings,
-                    number == self.settings.folds,
+                    number == self.scored_folds,
                 )
                 for cell in group:
                     names[cell].append(name)
         results = self.workers.run("Fitting classifiers", tasks)
         for cell in cells:
             *held_out, test_scores = (results[name][cell.features] for name in names[cell])
-            train_scores = np.empty((len(test_scores), len(self.folds)), test_scores.dtype)
+            train_scores = np.full((len(test_scores), len(self.folds)), np.nan, test_scores.dtype)
             for number, scores in enumerate(held_out):
                 train_scores[:, self.folds == number] = scores
             aucs = [auc(scores, self.train_labels[self.folds == n]) for n, scores in enumerate(held_out)]
@@ -201,7 +226,9 @@ def _fit_topics(inputs: Inputs, fit: np.ndarray, held_out: np.ndarray, settings:
     topics = features.new_transformer("lda", settings).fit(inputs.counts[fit])
     rows = np.concatenate([fit, held_out])
     shares = np.zeros((len(inputs.coded), settings.topics))
-    shares[rows] = topics.transform(inputs.counts[rows])
+    parts = np.split(rows, range(NOTES_AT_ONCE, len(rows), NOTES_AT_ONCE))
+    for part in tqdm(parts, "Finding each note's topics", disable=None, leave=False, delay=10):
+        shares[part] = topics.transform(inputs.counts[part])
     return {**features.learned_arrays(topics), "shares": shares}
 
 
@@ -216,14 +243,9 @@ def _fit_cells(
     is_final: bool,
 ) -> Arrays:
     """Learns features and classifiers from the rows `fit`, whose `labels` are the only ones that it sees."""
-    blocks = {"lda": topic_shares}
-    for block in {block for cell in cells for block in cell.blocks} - {"lda"}:
-        transformer = features.new_transformer(block, settings).fit(inputs[fit].for_block(block))
-        blocks[block] = transformer.transform(inputs.for_block(block))
-    scores = {}
+    names = {block for cell in cells for block in cell.blocks}
+    blocks, scores = features.Blocks(names, inputs, fit, settings, topic_shares), {}
     for cell in cells:
-        matrix = features.join(blocks[block] for block in cell.blocks)
-        scores[cell.features] = score_settings(
-            cell.model, matrix[fit], labels, matrix[held_out], settings, is_final
-        )
+        known, new = (blocks.matrix(cell.blocks, rows) for rows in (fit, held_out))
+        scores[cell.features] = score_settings(cell.model, known, labels, new, settings, is_final)
     return scores

@@ -144,8 +144,8 @@ def compare(search: Search, ratings: Ratings) -> RaterComparison:
     methods = simple_rules(test_notes)
     search.trials(SVMS.values())
     for name, cell in SVMS.items():
-        train_scores, test_scores = search.tuned_scores(cell)
-        threshold = measures.best_threshold(train_scores, search.train_labels)
+        test_scores = search.tuned_scores(cell)[1]
+        threshold = measures.best_threshold(*search.out_of_fold(cell))
         methods[name] = Judge(test_scores >= threshold, test_scores)
     return RaterComparison(ratings, test_notes, methods, search.settings.seed)
 

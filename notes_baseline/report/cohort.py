@@ -23,7 +23,7 @@ _PRIOR = {
 
 def cohort_section(dataset: NotesDataset, parts: Mapping[str, np.ndarray]) -> Section:
     """Describes the notes. `parts` names the columns of Table 1, and gives the rows in each."""
-    lengths = dataset.counts.matrix.sum(axis=1)
+    lengths = dataset.counts.matrix @ np.ones(len(dataset.counts.words), np.int32)  # `sum` would copy them.
     blocks: list[Block] = [
         _table_one(dataset, parts),
         Chart(

@@ -1,12 +1,13 @@
 """Which sections make up the report of a study, of a trained model, and of a saved model's scores."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from medcas_jax.report.page import Section, write_page
-from notes_baseline.models.model import fit_model
+from notes_baseline.models.model import NotesModel, fit_model
 from notes_baseline.raters.scoring import SVMS, RaterComparison
 from notes_baseline.report import cohort, people, performance, terms, weights
 from notes_baseline.settings import SEQUENCE_MODELS, Cell
@@ -22,6 +23,7 @@ def study_sections(
     sweep: pd.DataFrame | None = None,
     between_repeats: bool = False,
     predictions: Predictions | None = None,
+    model: NotesModel | None = None,
     raters: RaterComparison | None = None,
 ) -> list[Section]:
     """Returns the report of a study.
@@ -31,6 +33,7 @@ def study_sections(
         sweep: What `sweep_topics` returned.
         between_repeats: Whether to show the paper's intervals too.
         predictions: Those of a saved model, to draw in place of the best cell's.
+        model: That model, which then is not fitted again.
         raters: The rater study, whose conclusion then opens the report.
     """
     search = study.search
@@ -49,12 +52,13 @@ def study_sections(
         performance.table_section(study, between_repeats),
         performance.curves_section(curves, search.settings.seed),
     ]
+    fit = functools.cache(lambda cell: model if model and model.cell == cell else fit_model(search, cell))
     if cells:
-        sections.append(weights.weights_section(search, fit_model(search, _linear(study, cells))))
+        sections.append(weights.weights_section(search, fit(_linear(study, cells))))
     if raters:
         sections.append(people.details_section(raters))
     if with_topics:
-        sections.append(weights.topics_section(search, fit_model(search, _linear(study, with_topics)), sweep))
+        sections.append(weights.topics_section(search, fit(_linear(study, with_topics)), sweep))
     return sections
 
 

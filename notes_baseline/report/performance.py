@@ -59,6 +59,8 @@ def table_section(study: Study, between_repeats: bool) -> Section:
         f"Each cell is the mean test AUC of {study.repeats} random searches of {study.draws} settings, by "
         f"{settings.folds}-fold cross-validation. The 95% intervals come from resampling test patients."
     )
+    if (scored := study.search.scored_folds) < settings.folds:
+        method += f" The notes are so many that it holds out only {scored} of the folds."
     if any("lda" in cell.blocks for cell in study.cells):
         method += f" There are {settings.topics} topics."
     if settings.text_encoder:

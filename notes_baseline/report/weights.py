@@ -81,7 +81,7 @@ def _topic_words(search: Search, count: int) -> list[str]:
 def _is_common(search: Search, words: np.ndarray) -> np.ndarray:
     """One patient with many stays can bring a name past `min_df`, so words are counted by patient."""
     train = search.split.train
-    shared = search.inputs.counts[train].shared_words(
-        search.dataset.copies.groups[train], privacy.FEWEST_PATIENTS
+    shared = search.inputs.counts.shared_words(
+        search.dataset.copies.groups[train], privacy.FEWEST_PATIENTS, train
     )
     return pd.Index(words).isin(shared)

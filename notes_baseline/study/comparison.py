@@ -92,9 +92,10 @@ class Study:
 
     def predictions(self, cell: Cell) -> Predictions:
         """Returns the calibrated test probabilities of a cell's best setting."""
-        train_scores, test_scores = self.search.tuned_scores(cell)
-        scored = np.isfinite(train_scores)
-        calibration = Calibration.fit(train_scores[scored], self.search.train_labels[scored])
+        calibration, test_scores = (
+            Calibration.fit(*self.search.out_of_fold(cell)),
+            self.search.tuned_scores(cell)[1],
+        )
         return Predictions.of(
             self.search.dataset, self.search.split.test, calibration.probabilities(test_scores)
         )

@@ -82,7 +82,7 @@ def write_trained(folder: Path, search: Search, cell: Cell) -> tuple[pd.DataFram
     )
     lack = "counts no words" if cell.reads_text else "reads no text"
     sections = [Section(f"The model {lack}", [Paragraph(text)]) for text in caveats]
-    sections += pages.study_sections(study, predictions=held_out)
+    sections += pages.study_sections(study, predictions=held_out, model=model)
     pages.write_report(folder, sections, dataset.source, dataset.simulated)
     kind = "simulated " if dataset.simulated else ""
     summary = f"AUC on {len(test):,} held-out {kind}notes: {scores['auc']}."
