@@ -15,7 +15,7 @@ from medcas_jax.inputs.text_encoder import open_encoder
 from notes_baseline.commands import predict_notes
 from notes_baseline.settings import feature_sets
 from tests.encoders import needs_libraries, table, write_encoder
-from tests.notes.corpus import data_flag, labelled_notes
+from tests.notes.corpus import data_flag, few_settings, labelled_notes
 from tests.records.invented import hospital
 
 pytestmark = needs_libraries
@@ -96,6 +96,7 @@ def test_a_run_learns_from_the_encoder_and_takes_no_other(folder, tmp_path):
         medcas_jax.load_cohort(visits, text_encoder=moved, inputs="codes")
 
 
+@few_settings()
 def test_a_notes_model_learns_from_the_encoder_and_takes_no_other(folder, tmp_path, capsys):
     notes, run = labelled_notes(strength=1), tmp_path / "run"
     trained = notes_baseline.fit(notes, features="prpa", text_encoder=folder, folds=2, jobs=1, out=run)

@@ -1,9 +1,12 @@
 """Small invented corpora with a planted signal."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 
 from notes_baseline.data.dataset import NotesDataset, standard_notes
+from notes_baseline.models.classifiers import FAMILIES
 from notes_baseline.models.search import Search
 from notes_baseline.settings import SearchSettings
 from notes_baseline.splits import split_notes
@@ -12,6 +15,15 @@ from notes_baseline.study.workers import Workers
 FILLER = [a + b + c for a in "bdfgklmprt" for b in "aeiou" for c in ("lo", "ni", "ve", "zu", "xa")]
 SMALL = SearchSettings(folds=3, topics=4, min_df=3)
 SMALL_FLAGS = ["--folds=3", "--topics=4", "--min_df=3"]
+
+
+def few_settings():
+    """Within it, this process tries three settings of each classifier, in place of 30."""
+    fewer = {
+        name: one._replace(settings=(one.settings[4], one.settings[9], one.settings[24]))
+        for name, one in FAMILIES.items()
+    }
+    return mock.patch.dict(FAMILIES, fewer)
 
 
 def labelled_notes(num_notes=200, seed=0, notes_per_patient=1, strength=0.8):

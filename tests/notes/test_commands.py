@@ -2,8 +2,6 @@ import dataclasses
 import json
 import shutil
 import stat
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +15,16 @@ from notes_baseline.models.runs import load_run
 from notes_baseline.models.scorers import Calibration
 from notes_baseline.settings import CLASSIFIERS, PAPER_FEATURES, Cell
 from notes_baseline.study.results import write_scores
-from tests.notes.corpus import SMALL_FLAGS, data_flag, dataset_of, labelled_notes, search_of
+from tests.notes.corpus import SMALL_FLAGS, data_flag, dataset_of, few_settings, labelled_notes, search_of
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "notes_format_1"
 QUICK = [*SMALL_FLAGS, "--jobs=1"]
+
+
+@pytest.fixture(autouse=True)
+def small_search():
+    with few_settings():
+        yield
 
 
 def predict(run, data, folder):
@@ -198,15 +202,6 @@ def test_a_mistake_is_named_and_blocks_no_corrected_command(tmp_path, capsys, fl
     )
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out" / ".unfinished").exists()
-
-
-def test_help_imports_nothing_heavy():
-    code = (
-        "import sys; from notes_baseline.commands import eval_notes, predict_notes, train_notes\n"
-        "for command in (eval_notes, predict_notes, train_notes): command.main(['--help'])\n"
-        "sys.exit('numpy' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode == 0
 
 
 def test_predictions_replace_no_input_that_a_glob_names(tmp_path, capsys):

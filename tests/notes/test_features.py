@@ -31,6 +31,15 @@ def test_any_text_is_counted_token_for_token(note):
     assert count_words([note, None]).matrix.sum(axis=1).tolist() == [len(tokenize(note)), 0]
 
 
+@given(st.text(st.characters(codec="ascii")))
+def test_plain_text_splits_as_it_does_beside_other_letters(note):
+    assert (
+        [*tokenize(note), "\u00e9"]
+        == tokenize(note + " \u00e9")
+        == tokenize(note + " \u00e9", by_script=False)
+    )
+
+
 def test_tfidf_of_sliced_counts_equals_scikit_learns():
     notes = labelled_notes()["text"] + " no the everywhere" + np.resize([" not", " the", " rare"], 200)
     counts = count_words(notes)

@@ -11,11 +11,12 @@ from sklearn.pipeline import make_pipeline
 from medcas_jax.errors import UserError
 from notes_baseline.models.classifiers import FAMILIES
 from notes_baseline.models.features import join
+from notes_baseline.models.model import fit_model
 from notes_baseline.models.search import Search
 from notes_baseline.settings import ALL_FEATURES, CLASSIFIERS, Cell, SearchSettings
 from notes_baseline.splits import assign_folds, split_notes
 from notes_baseline.study.comparison import run_study
-from tests.notes.corpus import FILLER, dataset_of, labelled_notes, search_of
+from tests.notes.corpus import FILLER, dataset_of, few_settings, labelled_notes, search_of
 
 TFIDF = Cell("tfidf", "lr")
 
@@ -83,7 +84,31 @@ def test_ctrl_c_in_the_network_is_not_swallowed(monkeypatch):
         next(FAMILIES["mlp"].fit(join([np.eye(4)]), np.array([0, 1, 0, 1]), FAMILIES["mlp"].settings, 0))
 
 
-def test_nothing_is_learned_from_test_notes():
+def test_many_notes_are_tuned_on_some_folds_and_fitted_in_parts_to_the_same_features(monkeypatch):
+    table, cell = labelled_notes(strength=1), Cell(ALL_FEATURES, "lr")
+    monkeypatch.setattr("notes_baseline.models.search.ENOUGH_HELD_OUT", 40)
+    for module in (
+        "medcas_jax.inputs.words",
+        "notes_baseline.models.features",
+        "notes_baseline.models.search",
+    ):
+        monkeypatch.setattr(f"{module}.NOTES_AT_ONCE", 64)
+    with few_settings():
+        search = search_of(table, SearchSettings(folds=5, topics=2, min_df=3, min_patients=11))
+        model = fit_model(search, cell)
+    train = table.iloc[search.split.train]
+    assert len(search.out_of_fold(cell)[0]) == np.sum(search.folds < 2) < len(train) / 2
+    plain = TfidfVectorizer(min_df=11, stop_words="english").fit(train["text"]).transform(table["text"])
+    np.testing.assert_allclose(model.transformers["tfidf"].transform(table).toarray(), plain.toarray())
+    risks = model.probabilities(search.inputs)
+    np.testing.assert_allclose(risks, model.pipeline.predict_proba(table)[:, 1])
+    assert np.abs(risks - table["readmitted"]).mean() < 0.1
+
+
+@few_settings()
+@pytest.mark.parametrize("enough", [5_000, 40])
+def test_nothing_is_learned_from_test_notes(enough, monkeypatch):
+    monkeypatch.setattr("notes_baseline.models.search.ENOUGH_HELD_OUT", enough)
     table, cell = labelled_notes(), Cell(ALL_FEATURES, "lr")
     first = search_of(table)
     changed = first.split.test[1:]

@@ -1,11 +1,13 @@
 """Invented test notes, and scripted raters."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from notes_baseline.data.dataset import standard_notes
+from notes_baseline.raters.study import Answer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -26,11 +28,18 @@ def invented_notes(num_patients=200):
 
 
 def rate(study, name, group, wrong_every, count=75):
-    """Gives the right answer with confidence 5, but on every `wrong_every`-th case the wrong one, with 1."""
-    index = study.add(name, group)
+    """Gives the right answer with confidence 5, but on every `wrong_every`-th case the wrong one, with 1.
+
+    Each answer rewrites the files, so all but the last are only put in the rater's record.
+    """
+    index, answers = study.add(name, group), []
     for number, outcome in enumerate(study.cases["readmitted"][:count], 1):
         wrong = number % wrong_every == 0
-        study.answer(index, number, bool(outcome) != wrong, 1 if wrong else 5)
+        answers.append((bool(outcome) != wrong, 1 if wrong else 5))
+    earlier = tuple(Answer(*answer, "2020-01-01T00:00:00+00:00") for answer in answers[:-1])
+    study.raters[index] = dataclasses.replace(study.raters[index], answers=earlier)
+    if answers:
+        study.answer(index, count, *answers[-1])
 
 
 def rate_as_a_panel(study):

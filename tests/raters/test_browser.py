@@ -1,6 +1,9 @@
 """The study's pages as raters and the lead use them, in each browser."""
 
+import contextlib
+import re
 import threading
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -10,6 +13,7 @@ from notes_baseline.raters.server import create_app
 from notes_baseline.raters.study import RaterStudy, choose_cases
 from tests.browser import each_browser  # noqa: F401
 from tests.raters.scripted import rate
+from tests.report.legibility import legibility_faults
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\">"
 NOTE = "\n".join([MARKUP, *(f"Line {number} of a long note." for number in range(150))])
@@ -26,21 +30,29 @@ def page(each_browser):  # noqa: F811
     return each_browser.new_page()
 
 
+@contextlib.contextmanager
+def serving(study, port=0):
+    server = make_server("127.0.0.1", port, create_app(study, 180, simulated=True), threaded=True)
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    try:
+        yield server.port
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
 @pytest.fixture
 def visit(study, page):
     """Serves the study, and gives a function that opens one of its pages."""
-    server = make_server("127.0.0.1", 0, create_app(study, 180, simulated=True), threaded=True)
-    threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
     def visit(path, width=1280, height=720):
         token = study.lead_token if path == "/lead/" else study.token
         page.set_viewport_size({"width": width, "height": height})
-        page.goto(f"http://127.0.0.1:{server.port}{path}?token={token}")
+        page.goto(f"http://127.0.0.1:{port}{path}?token={token}")
 
-    yield visit
-    page.goto("about:blank")
-    server.shutdown()
-    server.server_close()
+    with serving(study) as port:
+        yield visit
+        page.goto("about:blank")
 
 
 def shows(page, text):
@@ -135,6 +147,27 @@ def test_a_server_that_hangs_saves_the_answer_that_the_page_shows(study, page, v
     assert last_answer(study) == (True, 4)
 
 
+def test_a_rater_carries_on_once_a_lost_server_is_back(study, page, tmp_path):
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    with serving(study) as port:
+        page.goto(f"http://127.0.0.1:{port}/?token={study.token}")
+        page.get_by_label("Your name").fill("scripted")
+        page.get_by_label("MD", exact=True).check()
+        for keys in ("\n", "n3\n"):
+            with page.expect_navigation():
+                page.keyboard.type(keys)
+    page.keyboard.type("y2\n")
+    page.wait_for_selector("#problem:has-text('did not confirm')")
+    with serving(again := RaterStudy(tmp_path, study.cases), port):
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        page.goto(f"http://127.0.0.1:{port}/lead/?token={study.lead_token}")
+        assert "scripted (MD): 2 of 75 answered" in page.inner_text("main")
+    assert [(one.readmit, one.confidence) for one in again.raters[0].answers] == [(False, 3), (True, 2)]
+    assert {urlsplit(url).netloc for url in requested} - {""} == {f"127.0.0.1:{port}"}
+
+
 def test_the_note_the_choices_and_the_feedback_are_in_sight_at_every_width(study, page, visit):
     rate(study, "scripted", "MD", 2, count=26)
     for path, parts in (
@@ -199,3 +232,27 @@ def test_the_lead_sees_progress_and_corrects_removes_and_restores_a_rater(study,
         open_record()
         press(page, button)
         assert (tmp_path / "ratings.csv").read_text().count("Sam,non-MD") == rows
+
+
+def test_the_report_opens_with_its_conclusion_in_plain_words_and_reads_on_a_phone(each_browser, scored):  # noqa: F811
+    _, out, printed = scored
+    page = each_browser.new_page()
+    page.goto((out / "report.html").as_uri())
+    conclusion, unfinished, outcome = page.locator("main p").all_inner_texts()[:3]
+    assert conclusion.startswith("People did worse than the support vector machine on demographics, words")
+    assert unfinished.startswith("The study is unfinished: 3 of 4 raters")
+    assert f"{conclusion} {unfinished}" in printed
+    assert outcome.startswith("The outcome is readmission")
+
+    text = page.inner_text("main")
+    assert re.findall(r"^Table (\d)\.", text, re.MULTILINE) == list("12345")
+    assert re.findall(r".?\b(?:LR|SVM|TF-IDF|LDA|PrPA)\b.?", text) == [
+        "(TF-IDF)",
+        "(LDA)",
+        "(PrPA)",
+        "(LR)",
+        "(SVM)",
+    ]
+    assert page.locator("h2").last.inner_text() == "Appendix: the topics"
+    assert legibility_faults(page) == []
+    page.close()

@@ -1,91 +1,44 @@
 """The whole study through the commands, with scripted answers."""
 
-import contextlib
-import io
 import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib import request
+from urllib.parse import urlencode, urlsplit
 
-import numpy as np
 import pandas as pd
-import pytest
 
+import notes_baseline
 from notes_baseline.commands import eval_notes, rate_notes
-from notes_baseline.loading import load_notes
-from notes_baseline.raters.study import RaterStudy, choose_cases
-from notes_baseline.splits import split_notes
-from tests.browser import each_browser  # noqa: F401
-from tests.raters.scripted import rate_as_a_panel
-from tests.report.legibility import legibility_faults
-
-QUICK = ["--models=lr,svm", "--features=tfidf,lda", "--folds=2", "--topics=3", "--repeats=1", "--jobs=1"]
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    """Notes in which "unsettled" goes with a readmission."""
-    rng = np.random.default_rng(0)
-    back = rng.random(400) < 0.36
-    words = "mood sleep family clinic housing insight appetite therapy plan review".split()  # noqa: SIM905
-    texts = [
-        " ".join(["unsettled" if own else "calm", *rng.choice(words, rng.integers(10, 40))]) for own in back
-    ]
-    table = {"patient_id": range(400), "visit_id": 1, "text": texts, "readmitted": back.astype(int)}
-    table |= {"age": rng.integers(20, 80, 400), "prior_admissions": rng.poisson(2 + 2 * back)}
-    path = tmp_path_factory.mktemp("data") / "notes.csv"
-    pd.DataFrame(table).to_csv(path, index=False)
-    return path
+def test_a_study_carries_on_after_the_server_is_killed(data, tmp_path, capsys):
+    flags, browser = [f"--data={data}", f"--out={tmp_path}"], request.build_opener(request.ProxyHandler({}))
 
+    def send(address, **form):
+        with browser.open(address, urlencode(form).encode()) as response:
+            return response.url
 
-@pytest.fixture(scope="module")
-def scored(data, tmp_path_factory):
-    """The folders of an unfinished study and of its report, and what eval_notes printed."""
-    study, out = tmp_path_factory.mktemp("study"), tmp_path_factory.mktemp("scored")
-    dataset = load_notes(data)
-    rate_as_a_panel(RaterStudy(study, choose_cases(dataset.notes.iloc[split_notes(dataset).test], 0)))
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        assert eval_notes.main([f"--data={data}", f"--ratings={study}", f"--out={out}", *QUICK]) == 0
-    return study, out, printed.getvalue()
-
-
-@contextlib.contextmanager
-def serving(*arguments):
-    """Yields the raters' and the lead's addresses, and ends by killing it without warning."""
-    command = [sys.executable, Path(__file__).parents[2] / "bin" / "rate_notes", *arguments]
+    command = [sys.executable, Path(__file__).parents[2] / "bin" / "rate_notes", *flags, "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield [process.stdout.readline().split()[-1] for _ in range(2)]
+            address, lead = (process.stdout.readline().split()[-1] for _ in range(2))
+            case = send(address, name="scripted", group="MD")
+            send(re.sub(r"/?\?", "/cases/1?", case), readmit="no", confidence=3)
+            assert rate_notes.main([*flags, "--port=0"]) == 2
+            assert "Another process" in capsys.readouterr().err
         finally:
             process.kill()
 
+    def stop_at_once(pages):
+        assert pages == (address, lead, tmp_path)
+        raise KeyboardInterrupt
 
-def test_a_rater_carries_on_after_the_server_is_killed(each_browser, data, tmp_path, capsys):  # noqa: F811
-    flags, page, requested = [f"--data={data}", f"--out={tmp_path}"], each_browser.new_page(), []
-    page.on("request", lambda request: requested.append(request.url))
-    with serving(*flags, "--port=0") as (address, lead):
-        page.goto(address)
-        page.get_by_label("Your name").fill("scripted")
-        page.get_by_label("MD", exact=True).check()
-        for keys in ("\n", "n3\n"):
-            with page.expect_navigation():
-                page.keyboard.type(keys)
-        assert rate_notes.main([*flags, "--port=0"]) == 2
-        assert "Another process" in capsys.readouterr().err
-
-    page.keyboard.type("y2\n")
-    page.wait_for_selector("#problem:has-text('did not confirm')")
-    with serving(*flags, f"--port={urlsplit(address).port}") as again:
-        assert again == [address, lead]
-        with page.expect_navigation():
-            page.keyboard.press("Enter")
-        page.goto(lead)
-        assert "scripted (MD): 2 of 75 answered" in page.inner_text("main")
-    page.close()
-    assert pd.read_csv(tmp_path / "ratings.csv")[["answer", "confidence"]].values.tolist() == [[0, 3], [1, 2]]
-    assert {urlsplit(url).netloc for url in requested} - {""} == {urlsplit(address).netloc}
+    result = notes_baseline.rate(data, out=tmp_path, port=urlsplit(address).port, announce=stop_at_once)
+    assert result == ("Raters who have finished: 0 of 1.", tmp_path)
+    assert pd.read_csv(tmp_path / "ratings.csv")[["answer", "confidence"]].values.tolist() == [[0, 3]]
 
 
 def test_ratings_are_scored_on_their_own_split_alone(scored, data, tmp_path, capsys):
@@ -98,30 +51,6 @@ def test_ratings_are_scored_on_their_own_split_alone(scored, data, tmp_path, cap
     assert split["split"].tolist() == ["test"] * 75
     assert eval_notes.main([f"--data={data}", f"--ratings={study}", f"--out={tmp_path}", "--seed=1"]) == 2
     assert "not test notes of this split" in capsys.readouterr().err
-
-
-def test_the_report_opens_with_its_conclusion_in_plain_words_and_reads_on_a_phone(each_browser, scored):  # noqa: F811
-    _, out, printed = scored
-    page = each_browser.new_page()
-    page.goto((out / "report.html").as_uri())
-    conclusion, unfinished, outcome = page.locator("main p").all_inner_texts()[:3]
-    assert conclusion.startswith("People did worse than the support vector machine on demographics, words")
-    assert unfinished.startswith("The study is unfinished: 3 of 4 raters")
-    assert f"{conclusion} {unfinished}" in printed
-    assert outcome.startswith("The outcome is readmission")
-
-    text = page.inner_text("main")
-    assert re.findall(r"^Table (\d)\.", text, re.MULTILINE) == list("12345")
-    assert re.findall(r".?\b(?:LR|SVM|TF-IDF|LDA|PrPA)\b.?", text) == [
-        "(TF-IDF)",
-        "(LDA)",
-        "(PrPA)",
-        "(LR)",
-        "(SVM)",
-    ]
-    assert page.locator("h2").last.inner_text() == "Appendix: the topics"
-    assert legibility_faults(page) == []
-    page.close()
 
 
 def test_a_port_in_use_is_named(data, tmp_path, capsys):

@@ -76,8 +76,13 @@ def test_a_newer_or_damaged_file_is_named(study, tmp_path, text, message):
 
 
 def test_raters_at_once_lose_no_answer(study, tmp_path):
+    def answer(name):
+        index = study.add(name, "MD")
+        for number in range(1, 16):
+            study.answer(index, number, True, 3)
+
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: rate(study, f"scripted {n}", "MD", n, count=15), range(2, 6)))
+        list(pool.map(answer, "abcd"))
     saved = json.loads((tmp_path / "ratings.json").read_text())
     assert [len(rater["answers"]) for rater in saved["raters"]] == [15] * 4
 
