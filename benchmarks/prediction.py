@@ -137,7 +137,6 @@ def report_attention(model: medcas_jax.Model) -> None:
     for name, by in {
         "the arcs, which know the stay's groups": "parents",
         "the heaviest stay at the discharge before": "ancestors",
-        "the decoder's attention at that discharge": "attention",
     }.items():
         children, found, _ = trace_parents(model.run, cohort, child - 1, by)
         guesses[name] = pd.Series(children - found, children).reindex(child).to_numpy()

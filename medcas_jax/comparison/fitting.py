@@ -17,6 +17,7 @@ from medcas_jax.comparison.plan import Entry, Plan
 from medcas_jax.errors import UserError
 from medcas_jax.evaluation import scores
 from medcas_jax.evaluation.bootstrap import Resamples
+from medcas_jax.evaluation.epochs import Kept
 from medcas_jax.forecast import Forecast
 from medcas_jax.methods.baselines import regression
 from medcas_jax.methods.contract import Params, Problem
@@ -119,7 +120,7 @@ class Bench:
         if not hasattr(method, "training"):
             shared = self._embeddings(seed)[:2] if entry.needs_main else None
             params, history = method.fit_on(problem, *shared) if shared else method.fit(problem)
-            return params, tuning.validation_loss(history)
+            return params, Kept.of(history).loss
         weights, training = (
             self._place(entry.name, f"{kind}-{trial}-{seed}") for kind in ("fit", "training")
         )
@@ -127,7 +128,7 @@ class Bench:
             return kept
         _kept(training)
         params, history = method.fit(problem, training, entry.name)
-        loss = tuning.validation_loss(history)
+        loss = Kept.of(history).loss
         checkpoint.save(weights, params, loss)
         return params, loss
 

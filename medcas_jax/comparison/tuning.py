@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from medcas_jax.evaluation import epochs
 from medcas_jax.methods.baselines.regression import Ridge, Trees
 from medcas_jax.methods.contract import Method, configure
-from medcas_jax.training.loop import History
 
 # Steps from the default along two axes, in the order in which they are tried.
 _GRID = ((0, 0), (1, 0), (0, -1), (0, 1), (-1, 0), (1, -1), (1, 1), (-1, -1), (-1, 1))
@@ -27,14 +25,6 @@ def trials(method: Method, count: int) -> list[Trial]:
         return [Trial(method, {})]
     moves = (_moved(getattr(method, part), *steps) for steps in _GRID[:count])
     return [Trial(configure(method, {part: settings}), settings) for settings in moves]
-
-
-def validation_loss(history: History) -> float:
-    """The loss at the epoch that was kept; zero from a method that reports none."""
-    losses = epochs.validation_losses(history.curves)
-    if not len(losses):
-        return 0.0
-    return float(losses[history.best_epoch - 1] if history.best_epoch else min(losses))
 
 
 def _moved(default: Any, first: int, second: int) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Which epoch of a training was kept and why, read from its learning curves."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,31 +18,49 @@ def validation_losses(curves: Curves) -> np.ndarray:
     return total
 
 
-def has_stalled(kept: int, curves: Curves) -> bool:
-    """Returns whether the starting weights were kept, or no later epoch did better than the first."""
-    losses = validation_losses(curves)
-    return kept == 0 or (len(losses) > 1 and losses.argmin() == 0)
+class Kept(NamedTuple):
+    """The kept epoch, from 1 or 0 for the starting weights, and its losses: by head, or under "" for all."""
+
+    heads: dict[str, tuple[int, np.ndarray]]
+
+    @classmethod
+    def of(cls, history: Any) -> "Kept":
+        """From anything that has the fields of a training's `History`."""
+        if history.time_epoch is None:
+            return cls({"": (history.best_epoch or 0, validation_losses(history.curves))})
+        groups, time = (np.array(history.curves[f"validation loss on {name}"]) for name in ("groups", "time"))
+        return cls(
+            {"For the groups: ": (history.best_epoch, groups), "For the wait: ": (history.time_epoch, time)}
+        )
+
+    @property
+    def has_stalled(self) -> bool:
+        """Whether every head kept the starting weights, or did no better after the first epoch."""
+        return all(kept == 0 or (len(own) > 1 and own.argmin() == 0) for kept, own in self.heads.values())
+
+    @property
+    def loss(self) -> float:
+        """Of the kept weights; or of the best epoch, where the starting ones were kept. Zero if none is known."""
+        return float(
+            sum(own[kept - 1] if kept else own.min() for kept, own in self.heads.values() if len(own))
+        )
+
+    def describe(self) -> str:
+        text = " ".join(name + _describe(*head) for name, head in self.heads.items())
+        if self.has_stalled and any(kept for kept, _ in self.heads.values()):
+            text += (
+                " The validation loss never fell after epoch 1, so the model may have learned little. Give more "
+                "records, or a lower --learning_rate."
+            )
+        return text
 
 
-def describe_kept(kept: int, curves: Curves) -> str:
-    """Returns sentences on the `kept` epoch, which is counted from 1, and is 0 for the starting weights."""
-    losses = validation_losses(curves)
+def _describe(kept: int, losses: np.ndarray) -> str:
     if kept == 0:
         return "No epoch beat the starting weights on validation patients, so those were kept."
     if len(losses) < kept:
         return f"Epoch {kept} was kept."
-    lowest = int(losses.argmin()) + 1
     text = f"Epoch {kept} of {len(losses)} was kept: its validation loss, {losses[kept - 1]:.3f}, was "
     if losses[kept - 1] == losses.min():
-        text += "the lowest of any epoch."
-    else:
-        text += (
-            f"above epoch {lowest}'s {losses.min():.3f} by no more than chance allows, and the latest such "
-            "epoch is preferred."
-        )
-    if has_stalled(kept, curves):
-        text += (
-            f" The validation loss never fell after epoch 1, and ended at {losses[-1]:.3f}, so the model may "
-            "have learned little. Give more records, or a lower --learning_rate."
-        )
-    return text
+        return text + "the lowest of any epoch."
+    return text + f"above epoch {losses.argmin() + 1}'s {losses.min():.3f} by no more than chance allows."

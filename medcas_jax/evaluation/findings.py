@@ -50,6 +50,7 @@ class RunInfo:
         epochs: How many were trained.
         steps: How many updates were made.
         best_epoch: The one that was kept, counted from 1.
+        time_epoch: The one that was kept for the wait, where `best_epoch` is for the groups alone.
         curves: A value an epoch, by name. Names that differ only in `train` or `validation` share a chart.
         unseen_codes: How many distinct codes of the scored stays the model does not know.
         unseen_occurrences: How often those codes occur, counting each once a stay.
@@ -69,6 +70,7 @@ class RunInfo:
     epochs: int = 0
     steps: int = 0
     best_epoch: int | None = None
+    time_epoch: int | None = None
     curves: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
     unseen_codes: int = 0
     unseen_occurrences: int = 0

@@ -31,7 +31,7 @@ def write_metrics(path: Path, findings: RunFindings, monitoring: Monitoring | No
             "simulated": cohort.simulated,
             "fingerprint": cohort.fingerprint,
         },
-        "training": {"epochs": info.epochs, "steps": info.steps, "best_epoch": info.best_epoch},
+        "training": {name: getattr(info, name) for name in ("epochs", "steps", "best_epoch", "time_epoch")},
         "scored": {
             "patients": findings.num_patients,
             "discharges": len(findings.rows),

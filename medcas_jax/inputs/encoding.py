@@ -42,9 +42,11 @@ class EncodedStays(NamedTuple):
 def encode(cohort: Cohort, vocabulary: Vocabulary) -> EncodedStays:
     """Encodes every stay. An unseen code still counts through its group, if that is known."""
     stays = cohort.stays
-    outcome, next_stay = stays["outcome"].to_numpy(), stays["next_stay"].to_numpy()
-    days, has_wait = np.nan_to_num(stays["days"].to_numpy(float)), stays["is_row"].to_numpy()
-    cause = np.select([outcome == Outcome.READMITTED, outcome == Outcome.DIED], [0, 1], -1)
+    (days, cause), next_stay, has_wait = (
+        waits(cohort),
+        stays["next_stay"].to_numpy(),
+        stays["is_row"].to_numpy(),
+    )
     if not cohort.rules.traits.follows_discharges:
         has_wait = has_wait & (cause == 0)
     else:
@@ -69,6 +71,13 @@ def encode(cohort: Cohort, vocabulary: Vocabulary) -> EncodedStays:
         has_wait=has_wait,
         next_stay=np.where(has_next, next_stay, -1),
     )
+
+
+def waits(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+    """The days of the wait after each stay, however long, and its `EncodedStays.cause`."""
+    outcome = cohort.stays["outcome"].to_numpy()
+    cause = np.select([outcome == Outcome.READMITTED, outcome == Outcome.DIED], [0, 1], -1)
+    return np.nan_to_num(cohort.stays["days"].to_numpy(float)), cause
 
 
 def _renumber(matrix: sparse.csr_array, ids: np.ndarray, size: int) -> sparse.csr_array:

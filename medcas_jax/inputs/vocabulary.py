@@ -14,6 +14,7 @@ from medcas_jax.inputs import columns, shared_text
 from medcas_jax.inputs.events import LEVEL, EventInput, learn_events
 from medcas_jax.inputs.notes import NoteInput
 from medcas_jax.inputs.stays import stay_table
+from medcas_jax.numerics.rounding import round_up
 from medcas_jax.privacy import FEWEST_PATIENTS
 from medcas_jax.records.schema import Cohort, Outcome
 
@@ -88,7 +89,7 @@ class Vocabulary:
         has_notes = "text" in cohort.stays and "notes" not in cohort.rules.unread
         vocabulary = cls(
             code_names=cohort.code_names[codes].tolist(),
-            num_codes=max(1, int(np.sum(counts[codes] >= fewest))),
+            num_codes=max(1, min(len(codes), round_up(np.sum(counts[codes] >= fewest), 4))),
             group_names=[*cohort.group_names[groups].tolist(), *[POOLED_GROUP] * has_pool],
             group_labels=[*cohort.group_labels[groups].tolist(), *[_POOLED_LABEL] * has_pool],
             num_targets=max(1, int(cohort.is_target[groups].sum())),

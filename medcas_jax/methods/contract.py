@@ -1,7 +1,7 @@
 """What every method is: frozen settings that can fit and forecast."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
+from medcas_jax.inputs.encoding import EncodedStays, encode
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import Split
@@ -26,6 +27,7 @@ class Problem(NamedTuple):
         train_rows: Stays to learn from.
         validation_rows: Stays to tune and stop on.
         seed: Of all the method's randomness.
+        done: What `once` has worked out. Copies of the problem share it.
     """
 
     cohort: Cohort
@@ -33,13 +35,24 @@ class Problem(NamedTuple):
     train_rows: np.ndarray
     validation_rows: np.ndarray
     seed: int
+    done: dict[Hashable, tuple]
 
     @classmethod
     def of(cls, cohort: Cohort, split: np.ndarray, seed: int) -> "Problem":
         """Sets the problem for a `Split` of each patient."""
         seen = np.flatnonzero(split[cohort.stays["patient"].to_numpy()] != Split.TEST)
         rows = (split_rows(cohort, split, part) for part in (Split.TRAIN, Split.VALIDATION))
-        return cls(cohort, Vocabulary.learn(cohort, seen), next(rows), next(rows), seed)
+        return cls(cohort, Vocabulary.learn(cohort, seen), next(rows), next(rows), seed, {})
+
+    def encoded(self) -> EncodedStays:
+        return self.once("encoded", lambda: encode(self.cohort, self.vocabulary))
+
+    def once(self, name: Hashable, work: Callable[[], Any]) -> Any:
+        """The result of work that no seed changes, so that tuning trials and other methods can share it."""
+        data = self[:4]
+        if (key := (name, *map(id, data))) not in self.done:
+            self.done[key] = (work(), data)  # Kept alive, so that no other data gets their ids.
+        return self.done[key][0]
 
 
 class Fitted(NamedTuple):

@@ -20,11 +20,10 @@ from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.contract import Fitted, Params, Problem
 from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.methods.wide import design
-from medcas_jax.methods.wide.path import Learning, Views, WidePath, fit_path
-from medcas_jax.model.heads import hazard_knots
+from medcas_jax.methods.wide.fitting import fit_path
+from medcas_jax.methods.wide.path import Views, WidePath
 from medcas_jax.model.network import Outputs
 from medcas_jax.records.schema import Cohort
-from medcas_jax.records.weights import stay_weights
 
 _log = logging.getLogger(__name__)
 
@@ -44,37 +43,21 @@ class DefaultMethod(NetworkMethod):
     def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
         if not self.wide:
             return super().fit(problem, scratch, name)
-        cohort, vocabulary = problem.cohort, problem.vocabulary
-        stays, knots = (
-            encoding.encode(cohort, vocabulary),
-            hazard_knots(cohort.rules.horizon_days).astype(float),
-        )
-        principal = _principal_groups(problem)
-        learning = Learning(
-            stays,
-            vocabulary.feature_blocks(),
-            stay_weights(cohort),
-            knots,
-            vocabulary.num_targets,
-            principal,
-            self.memory,
-        )
-        train, validation = (
-            rows[stays.has_wait[rows]] for rows in (problem.train_rows, problem.validation_rows)
-        )
-        with _beside_training(learning, train, validation) as finish:
+        stays = problem.encoded()
+        validation = problem.validation_rows[stays.has_wait[problem.validation_rows]]
+        with _beside_training(problem, self.memory) as finish:
             params, history = super().fit(problem, scratch, name)
-            network = _views(super().outputs(params, vocabulary, cohort, validation, visits=stays))
+            network = _views(
+                super().outputs(params, problem.vocabulary, problem.cohort, validation, (), stays)
+            )
             (path, trials), (uncoded, _) = finish()
-        paths = {
-            True: path._replace(shares=np.array([trial.share(network) for trial in trials])),
-            False: uncoded,
-        }
-        shares = (f"{share:.0%}" for share in paths[True].shares)
+        shares = np.append([trial.share(trial.pick(network)) for trial in trials], path.shares[-1])
+        paths = {True: path._replace(shares=shares), False: uncoded}
         _log.info(
-            "%s: the network's share of the blend is %s in readmission, %s in death and %s in groups.",
+            "%s: the network's share of the blend is %s in readmission, %s in death and %s in groups. "
+            "Trees have %s of the rest in readmission.",
             name,
-            *shares,
+            *(f"{share:.0%}" for share in shares),
         )
         wide = {
             _PREFIXES[coded] + key: values
@@ -124,9 +107,7 @@ class DefaultMethod(NetworkMethod):
 
 
 @contextlib.contextmanager
-def _beside_training(
-    learning: Learning, train: np.ndarray, validation: np.ndarray
-) -> Iterator[Callable[[], list]]:
+def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callable[[], list]]:
     """Fits the coded and the uncoded path on half the cores, since compiling a network leaves some idle."""
     stopped, blas = threading.Event(), threadpoolctl.ThreadpoolController().select(user_api="blas")
     threads = max([2, *(library["num_threads"] for library in blas.info())]) // 2
@@ -135,8 +116,11 @@ def _beside_training(
         if stopped.is_set():
             raise CancelledError
 
+    def fitted(coded: bool) -> tuple:
+        return problem.once((memory, coded), lambda: fit_path(problem, memory, coded, advance))
+
     with blas.limit(limits=threads), ThreadPoolExecutor(1) as pool:
-        fits = [pool.submit(fit_path, learning, train, validation, coded, advance) for coded in (True, False)]
+        fits = [pool.submit(fitted, coded) for coded in (True, False)]
         try:
             yield lambda: [
                 fit.result() for fit in tqdm(fits, "Fitting the wide path", leave=False, disable=None)
@@ -151,13 +135,3 @@ def _views(outputs: Outputs) -> Views:
     last = hazard.log_rate[..., -1:] + hazard.slope[..., -1:] * np.diff(hazard.knots)[:, None, -1:]
     logits = special.logit(np.clip(np.asarray(outputs.group_probs), _LEAST_CHANCE, 1 - _LEAST_CHANCE))
     return Views(np.concatenate([hazard.log_rate, last], axis=-1), logits)
-
-
-def _principal_groups(problem: Problem) -> np.ndarray | None:
-    """Each stay's first-listed group among the targets, if most training stays rank their diagnoses."""
-    cohort, code = problem.cohort, problem.cohort.stays["primary_code"].to_numpy()
-    has_choice = cohort.codes[problem.train_rows] @ cohort.is_target[cohort.code_groups].astype(int) > 1
-    if 2 * np.sum(code[problem.train_rows[has_choice]] >= 0) <= has_choice.sum():
-        return None
-    group = problem.vocabulary.group_ids(cohort)[cohort.code_groups[code]]
-    return np.where((code >= 0) & (group < problem.vocabulary.num_targets), group, -1)

@@ -85,7 +85,7 @@ def _network(network: Any) -> Callable[[bool], Method]:
     def make(paper: bool) -> Method:
         if paper:
             return NextVisitMethod(dataclasses.replace(network, dim=PaperConfig.marker_dim), PAPER_TRAINING)
-        return NextVisitMethod(network, Training(learning_rate=1e-2, decay_factor=0.7))
+        return NextVisitMethod(network, Training(learning_rate=1e-2, decay_factor=0.25))
 
     return make
 

@@ -16,10 +16,19 @@ _ROUGHNESS_POWER = 1.1
 _SHORTEST_LOG_DAYS = 0.1
 
 
-def hazard_knots(horizon_days: float) -> np.ndarray:
-    """The spline's knots on the clock log(1 + days). The last is the horizon."""
+def hazard_knots(horizon_days: float, beyond_days: float = 0.0) -> np.ndarray:
+    """The spline's knots on the clock log(1 + days): to the horizon, and any after it up to `beyond_days`."""
     inner = [days for days in _KNOTS_DAYS if days < _LAST_KNOT_SHARE * horizon_days]
-    return np.log1p([*inner, horizon_days]).astype(np.float32)
+    later = [days for days in _KNOTS_DAYS if horizon_days / _LAST_KNOT_SHARE < days <= beyond_days]
+    return np.log1p([*inner, horizon_days, *later]).astype(np.float32)
+
+
+def hazard_shapes(knots: int) -> np.ndarray:
+    """(knots, knots) cosines, smaller as they get rougher, so a patient's level is learned first, then tilt."""
+    order = np.arange(knots)[:, None]
+    return (np.cos(np.pi * order * (order.T + 0.5) / knots) / (1 + order) ** _ROUGHNESS_POWER).astype(
+        np.float32
+    )
 
 
 class GroupHead(nn.Module):
@@ -53,18 +62,11 @@ class TimeHead(nn.Module):
             hazard = jax.vmap(point_process.straight_hazard, (0, None))(log_rate, slope)
         else:
             mix = nn.Dense(base.log_rates.size, kernel_init=nn.initializers.zeros)(states)
-            hazard = spline_hazards(mix, base, self.sizes)
+            hazard = spline_hazards(mix, base)
         return hazard, losses.wait_loss(hazard, batch)
 
 
-def spline_hazards(mix: Array, base: BaseRates, sizes: Sizes) -> Hazard:
-    """S hazards that depart from the base rates by (S, 2 * knots) amounts of smooth shapes.
-
-    The shapes are cosines, smaller as they get rougher, so a patient's level is learned first, then tilt.
-    """
-    assert sizes.horizon_days is not None
-    knots = hazard_knots(sizes.horizon_days)
-    order = np.arange(len(knots))[:, None]
-    shapes = np.cos(np.pi * order * (order.T + 0.5) / len(knots)) / (1 + order) ** _ROUGHNESS_POWER
-    change = jnp.matmul(mix.reshape(len(mix), 2, -1), shapes.astype(np.float32), precision="highest")
-    return jax.vmap(point_process.spline_hazard, (None, 0))(jnp.asarray(knots), base.log_rates + change)
+def spline_hazards(mix: Array, base: BaseRates) -> Hazard:
+    """S hazards that depart from the base rates by (S, 2 * knots) amounts of the spline's shapes."""
+    change = jnp.matmul(mix.reshape(len(mix), 2, -1), base.shapes, precision="highest")
+    return jax.vmap(point_process.spline_hazard, (None, 0))(jnp.asarray(base.knots), base.log_rates + change)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from medcas_jax.model import point_process
+from medcas_jax.model import mixture, point_process
 from medcas_jax.model.network import Batch, unpack
 from medcas_jax.model.point_process import Hazard
 
@@ -22,6 +22,18 @@ def sigmoid_group_loss(logits: Array, batch: Batch) -> Array:
     """Eq. 8 on a sigmoid for each group, which makes the outputs true probabilities."""
     losses = optax.sigmoid_binary_cross_entropy(logits, _next_groups(logits, batch))
     return jnp.sum(batch.group_weight.reshape(-1, 1) * losses)
+
+
+def mixture_group_loss(
+    mix: mixture.Mixture, log_chances: tuple[Array, Array], batch: Batch, joint_share: float
+) -> Array:
+    """Eq. 8 on a mixture's `log_probabilities`, with a share of it replaced by the loss on the whole set."""
+    has, lacks = log_chances
+    log_likelihood = jnp.sum(lacks + _next_groups(has, batch) * (has - lacks), axis=1)
+    if joint_share:
+        joint = mixture.joint_log_likelihood(mix, batch.next_group_visit, batch.next_group)
+        log_likelihood += joint_share * (joint - log_likelihood)
+    return -jnp.sum(batch.group_weight.ravel() * log_likelihood)
 
 
 def wait_loss(hazard: Hazard, batch: Batch) -> Array:

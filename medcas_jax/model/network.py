@@ -84,12 +84,15 @@ class BaseRates(NamedTuple):
 
     Attributes:
         group_logits: (targets,) log odds that a next visit has each group.
-        log_rates: (2, knots) log intensities of readmission and death at `hazard_knots`.
+        knots: Of the hazards' splines, and `shapes` the ways in which a patient's may differ from these.
+        log_rates: (2, knots) log intensities of readmission and death.
         mean_log_days: The mean of log(1 + days) over waits that ended in a readmission.
         num_rows: How many discharges are learned from, each counted by its weight.
     """
 
     group_logits: Any
+    knots: Any
+    shapes: Any
     log_rates: Any
     mean_log_days: Any
     num_rows: Any

@@ -29,7 +29,7 @@ class Medcas(Trunk):
         states = jnp.hstack([encoded, decoded, markers])
         hazard, time_loss = heads.TimeHead(self.sizes, name="when")(states, batch, base)
         internals = {"visit": markers, "patient": decoded}
-        internals |= dict.fromkeys(("attention", "ancestors", "parents"), attention)
+        internals |= dict.fromkeys(("ancestors", "parents"), attention)
         return Outputs(probs, hazard, internals=internals), Losses(
             group_loss, self.config.alpha * time_loss, graph_loss
         )

@@ -76,46 +76,60 @@ class Trunk(nn.Module):
         )
         return markers[:size], config.beta * loss
 
-    def read(self, markers: Array, batch: Batch) -> tuple[Array, Array, Array]:
-        """The (S, D) encoder and decoder states, and the (S, T) attention weights by lag."""
-        config, position = self.config, batch.position
-        units, gates = config.state_dim, 3 * config.state_dim
-
-        def grid(values: Array) -> Array:
-            return values.reshape(*position.shape, -1)
-
+    def project(self, markers: Array, batch: Batch) -> tuple[Array, Array]:
+        """The (T, R, 3D) inputs of the encoder and of the decoder: each marker with its time context."""
+        config, gates = self.config, 3 * self.config.state_dim
         time_context = jnp.ones(1)
         if config.time_context:
             time_context = self.param("time_context", _time_start, (config.time_dim,))
 
-        def project(name: str) -> Array:
+        def into(name: str) -> Array:
             # The time context has rank one, so it folds into the weights and is never built.
             kernel = self.param(f"{name}_input", _kernel, (config.marker_dim + len(time_context), gates))
             from_time = batch.log_gap.reshape(-1, 1) * (time_context @ kernel[config.marker_dim :])
-            return (
-                markers @ kernel[: config.marker_dim]
-                + from_time
-                + self.param(f"{name}_bias", _zeros, (gates,))
-            )
+            bias = self.param(f"{name}_bias", _zeros, (gates,))
+            return grid(markers @ kernel[: config.marker_dim] + from_time + bias, batch)
 
-        encoded = self.sizes.kernels.encode(
-            self.param("encoder_state", _kernel, (units, gates)), grid(project("encoder")), position
-        )
-        flat = encoded.reshape(-1, units)
-        context = self.param("decoder_context", _kernel, (units, gates))
+        return into("encoder"), into("decoder")
+
+    def encode(self, from_input: Array, batch: Batch) -> Array:
+        """The (T, R, D) encoder states (Eq. 3)."""
+        return self.sizes.kernels.encode(self._gates("encoder_state"), from_input, batch.position)
+
+    def decode(self, from_input: Array, context: Array, batch: Batch) -> Array:
+        """The (T, R, D) decoder states (Eq. 5), where the ancestor context is known beforehand."""
+        from_input += grid(flat(context) @ self._gates("decoder_context"), batch)
+        return self.sizes.kernels.encode(self._gates("decoder_state"), from_input, batch.position)
+
+    def read(self, markers: Array, batch: Batch) -> tuple[Array, Array, Array]:
+        """The (S, D) encoder and decoder states, and the (S, T) weights by lag, with the paper's attention."""
+        config, position = self.config, batch.position
+        to_encoder, to_decoder = self.project(markers, batch)
+        encoded = self.encode(to_encoder, batch)
         if config.cascade == "none":
-            state = self.param("decoder_state", _kernel, (units, gates))
-            decoded = self.sizes.kernels.encode(state, grid(project("decoder") + flat @ context), position)
-            return flat, decoded.reshape(-1, units), jnp.ones((len(flat), 1))
+            return flat(encoded), flat(self.decode(to_decoder, encoded, batch)), jnp.ones((position.size, 1))
         weights = recurrent.DecoderWeights(
-            state=self.param("decoder_state", _kernel, (units, gates + config.attention_dim)),
-            context=context,
+            state=self._gates("decoder_state", config.attention_dim),
+            context=self._gates("decoder_context"),
             score=self.param("attention_score", _kernel, (config.attention_dim, 1))[:, 0],
         )
-        keys = grid(nn.Dense(config.attention_dim, name="attention_keys")(flat))
+        keys = grid(nn.Dense(config.attention_dim, name="attention_keys")(flat(encoded)), batch)
         decoded = self.sizes.kernels.decode(
-            weights, grid(project("decoder")), keys, encoded, position, config.cascade == "single"
+            weights, to_decoder, keys, encoded, position, config.cascade == "single"
         )
-        queries = recurrent.previous(decoded, position) @ weights.state[:, gates:]
+        queries = recurrent.previous(decoded, position) @ weights.state[:, -config.attention_dim :]
         ancestors = attention.ancestor_weights(queries, keys, weights.score, position, len(position))
-        return flat, decoded.reshape(-1, units), ancestors.reshape(len(flat), -1)
+        return flat(encoded), flat(decoded), flat(ancestors)
+
+    def _gates(self, name: str, more: int = 0) -> Array:
+        return self.param(name, _kernel, (self.config.state_dim, 3 * self.config.state_dim + more))
+
+
+def grid(values: Array, batch: Batch) -> Array:
+    """(S, ...) values as (T, R, ...)."""
+    return values.reshape(*batch.position.shape, *values.shape[1:])
+
+
+def flat(values: Array) -> Array:
+    """(T, R, ...) values as (S, ...)."""
+    return values.reshape(-1, *values.shape[2:])

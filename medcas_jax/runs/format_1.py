@@ -13,6 +13,8 @@ import numpy as np
 
 from medcas_jax.inputs.columns import COVARIATE, Category, Number
 from medcas_jax.inputs.scale import Scale
+from medcas_jax.model.format_1 import Format1Config
+from medcas_jax.model.heads import hazard_knots, hazard_shapes
 
 _NAMES = {
     "length of stay": "length_of_stay",
@@ -27,20 +29,6 @@ _FILLED, _UNLISTED = 0.1, 0.5
 _COUNTS_LAYOUT = "model/about"
 
 _DEFAULT_ONLY = {"hidden_dim", "num_reasons", "dropout"}
-_GAINS = {
-    **{
-        "groups": 1.8,
-        "inputs": 0.5,
-        "gap": 1 / 3,
-        "states": 5.5,
-        "markers": 0.7,
-        "memory_days": [60.0, 365.0],
-    },
-    **{"own_history": 2.0, "commonness": 0.5, "history_bias": 6.0, "history_gates": 0.2, "group_bias": 1.7},
-    **{"unseen": 0.75, "seen_change": -0.35, "seen": 0.4, "start_rate": 1.5, "brings_offset": -9.0},
-    **{"brings_bias": 20.0, "triggers": [32.0, 23.0, 39.0, 44.0], "reason_bias": 5.0, "reason_state": 0.15},
-    **{"spline_states": 1.2, "spline_hidden": 0.06, "pressure": 0.65},
-}
 
 Arrays = dict[str, np.ndarray]
 
@@ -59,15 +47,29 @@ def migrate(description: Mapping[str, Any], arrays: Arrays) -> tuple[dict[str, A
         groups, numbers, levels = about["layout"]
         about["layout"] = [groups, _inputs(numbers, levels, _COUNTS_DEVIATIONS, False)]
         arrays = {**arrays, _COUNTS_LAYOUT: np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    rules = description["rules"]
+    knots = hazard_knots(365.0 if rules["protocol"] == "paper" else rules["horizon_days"])
+    for prefix in [
+        name.removesuffix("log_rates") for name in arrays if name.endswith("base_rates/log_rates")
+    ]:
+        arrays = {**arrays, f"{prefix}knots": knots, f"{prefix}shapes": hazard_shapes(len(knots))}
     # The cohort rules have changed since, so its fingerprint may be that of no data.
     origin = {**description["origin"], "earlier_rules": True}
-    settings = _settings(description["settings"], description["rules"]["protocol"])
+    settings = _settings(description["settings"], rules["protocol"])
     changed = {"vocabulary": vocabulary, "origin": origin, "settings": settings, "split_digest": None}
     return {**description, **changed}, arrays
 
 
+def method_for(method: Any, settings: Mapping[str, Any]) -> Any:
+    """The method, with the default network of format 1 wherever its saved `settings` are that network's."""
+    if settings.get("embedder"):
+        return dataclasses.replace(method, embedder=method_for(method.embedder, settings["embedder"]))
+    is_released = "format" in settings.get("network", {})
+    return dataclasses.replace(method, network=Format1Config()) if is_released else method
+
+
 def _settings(settings: Mapping[str, Any], protocol: str) -> dict[str, Any]:
-    """Format 1 had one class of settings for both MEDCAS models, its gains in the code, and no wide path."""
+    """Format 1 had one class of settings for both MEDCAS models, another default network, and no wide path."""
     if settings.get("embedder"):
         return {**settings, "embedder": _settings(settings["embedder"], protocol)}
     network = dict(settings.get("network", {}))
@@ -75,7 +77,7 @@ def _settings(settings: Mapping[str, Any], protocol: str) -> dict[str, Any]:
         return dict(settings)
     if protocol == "paper":
         return {**settings, "network": {name: network[name] for name in network.keys() - _DEFAULT_ONLY}}
-    return {**settings, "network": network | {"gains": _GAINS}, "wide": False}
+    return {**settings, "network": network | {"format": 1}, "wide": False}
 
 
 def _inputs(

@@ -87,7 +87,8 @@ def load_run(folder: str | Path) -> Run:
         if saved["format_version"] == 1:
             saved, arrays = format_1.migrate(saved, arrays)
         rules = validated(configure(CohortRules(), saved["rules"]))
-        method = configure(get_method(saved["model"], rules.protocol), saved["settings"])
+        method = format_1.method_for(get_method(saved["model"], rules.protocol), saved["settings"])
+        method = configure(method, saved["settings"])
         for key, value in arrays.items():
             owner, _, name = key.partition("/")
             owners.setdefault(owner, {})[name] = value

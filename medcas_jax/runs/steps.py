@@ -34,8 +34,11 @@ def fit_steps(problem: Problem) -> Params:
     if np.all(vocabulary.feature_blocks() == Block.OWN):
         return {}
     rows = np.sort(np.append(problem.train_rows, problem.validation_rows))
-    weights, knots = stay_weights(problem.cohort)[rows], _knots(problem.cohort)
-    stays, rows = _encoded(problem.cohort, vocabulary, rows)
+    weights, knots = (
+        stay_weights(problem.cohort)[rows],
+        hazard_knots(problem.cohort.rules.horizon_days).astype(float),
+    )
+    stays = problem.encoded()
     log_days, cause = stays.log_days[rows], stays.cause[rows]
 
     def fitted(name: str, which: int, record: Record, layout: Design) -> dict[str, dict[str, Any]]:
@@ -63,7 +66,7 @@ def forecast_steps(
 ) -> dict[str, Forecast]:
     """Each step's risks of readmission, by the input that it adds."""
     memory = Memory(**{field: one.tolist() for field, one in _part(params, "memory").items()})
-    knots, found = _knots(cohort), {}
+    knots, found = params[f"{_DEATH}/hazard/knots"], {}
     records = {
         name: record for name, record, _ in _nested(*_encoded(cohort, vocabulary, rows), vocabulary, memory)
     }
@@ -106,7 +109,3 @@ def _nested(
 
 def _part(params: Mapping[str, np.ndarray], name: str) -> dict[str, Any]:
     return {key.removeprefix(f"{name}/"): one for key, one in params.items() if key.startswith(f"{name}/")}
-
-
-def _knots(cohort: Cohort) -> np.ndarray:
-    return hazard_knots(cohort.rules.horizon_days).astype(float)

@@ -8,6 +8,7 @@ import numpy as np
 from medcas_jax.inputs.encoding import EncodedStays
 from medcas_jax.model.network import Batch
 from medcas_jax.numerics.ragged import ranges
+from medcas_jax.numerics.rounding import round_up
 from medcas_jax.training import packing
 
 # A batch to forecast fits a CPU's cache, or is wide enough to keep an accelerator busy.
@@ -59,6 +60,7 @@ class TrainingBatches:
         shards: int = 1,
         weights: np.ndarray | None = None,
         graph: str | None = None,
+        rounded: bool = False,
     ) -> None:
         """Packs the histories of the stays in `rows`, which are those that are learned from.
 
@@ -70,8 +72,9 @@ class TrainingBatches:
             shards: Devices that share a batch. It does not change which patients a batch holds.
             weights: How much each stay counts. Without them, each patient counts equally (Eq. 13).
             graph: Whose edges the graph loss gets: `own` visits, `random` ones, or none.
+            rounded: Whether to pad to round sizes. A short training gains more by not compiling than it loses.
         """
-        self._visits, self._shards, self._graph = visits, shards, graph
+        self._visits, self._shards, self._graph, self._rounded = visits, shards, graph, rounded
         firsts, lengths = _histories(visits, rows)
         ends = np.append(np.flatnonzero(visits.position == 0), len(visits.position))
         totals = ends[np.searchsorted(ends, firsts, side="right")] - firsts
@@ -82,7 +85,9 @@ class TrainingBatches:
         order = np.random.default_rng(0).permutation(len(firsts))
         self._shelves = [
             self._shelve(packed, max(1, batch_visits // packed.shape[1]))
-            for packed in packing.pack_for_training(firsts[order], lengths[order], batch_visits, epochs)
+            for packed in packing.pack_for_training(
+                firsts[order], lengths[order], batch_visits, epochs, rounded
+            )
         ]
         self.steps_per_epoch = sum(bands.shape[1] for bands, *_ in self._shelves)
         self.weights = np.zeros(len(visits.position), np.float32)
@@ -111,10 +116,10 @@ class TrainingBatches:
             weights[:, : lot.rows.shape[1] * lot.steps] = 0
         return batch
 
-    def _shelve(self, rows: np.ndarray, width: int) -> tuple[np.ndarray, int, int, int, int]:
+    def _shelve(self, rows: np.ndarray, width: int) -> tuple[Any, ...]:
         """Sorts a shape's rows into (width, batches, T + X) bands, and gives the sizes of their `Lot`s."""
         steps, batches = rows.shape[1], -(-len(rows) // width)
-        width = -(-len(rows) // batches)
+        width = min(width, self._round(-(-len(rows) // batches)))
         rows = np.hstack([rows, rows if self._graph == "random" else self._trailing(rows)])
         rows = np.vstack([rows, np.full((width * batches - len(rows), rows.shape[1]), -1, rows.dtype)])
         loads = _code_counts(self._visits, rows).sum(axis=1)
@@ -125,7 +130,10 @@ class TrainingBatches:
 
         extras = bound((rows[:, steps:] >= 0).sum(axis=1))
         next_groups = bound(_next_group_counts(self._visits, rows[:, :steps]).sum(axis=1))
-        return rows[order], steps, extras, max(1, bound(loads)), max(1, next_groups)
+        return rows[order], steps, *map(self._round, (extras, max(1, bound(loads)), max(1, next_groups)))
+
+    def _round(self, size: int) -> int:
+        return round_up(size, 2) if self._rounded else size
 
     def _trailing(self, rows: np.ndarray) -> np.ndarray:
         """For each row, its patients' stays after the last that is learned from."""
@@ -149,15 +157,15 @@ def forecast_lots(visits: EncodedStays, rows: np.ndarray, shards: int = 1) -> li
     Sizes are rounded up coarsely, so that other data meets a program that is already compiled.
     """
     firsts, lengths = _histories(visits, rows)
-    steps = _round_up(max(16, lengths.max()), 4)
+    steps = _power_above(max(16, lengths.max()), 4)
     (packed,) = packing.pack(firsts, lengths, [steps])
     room = _CPU_FORECAST_VISITS if jax.default_backend() == "cpu" else _ACCELERATOR_FORECAST_VISITS
-    width = shards * min(max(1, room // steps), _round_up(-(-len(packed) // shards), 4))
+    width = shards * min(max(1, room // steps), _power_above(-(-len(packed) // shards), 4))
     count = -(-len(packed) // width)
     packed = np.vstack([packed, np.full((count * width - len(packed), steps), -1, packed.dtype)])
     dealt = np.array([_share(rows, shards) for rows in packed.reshape(count, width, steps)])
     loads = [counts(visits, dealt).sum(axis=(2, 3)).max() for counts in (_code_counts, _next_group_counts)]
-    entries = _round_up(max(1024, _USUAL_CODES * steps * width // shards, *loads), 2)
+    entries = _power_above(max(1024, _USUAL_CODES * steps * width // shards, *loads), 2)
     return [Lot(rows, steps, 0, entries, entries) for rows in dealt]
 
 
@@ -250,7 +258,7 @@ def _next_group_counts(visits: EncodedStays, stays: np.ndarray) -> np.ndarray:
     return counts * (stays >= 0) * (following >= 0)
 
 
-def _round_up(number: int, base: int) -> int:
+def _power_above(number: int, base: int) -> int:
     power = 1
     while power < number:
         power *= base

@@ -24,6 +24,7 @@ from medcas_jax.training.step import State
 _log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30.0
+FOR_TIME = "for_time"
 
 
 @dataclasses.dataclass
@@ -35,12 +36,14 @@ class History:
         steps: How many updates were made.
         best_epoch: The one that was kept, from 1; 0 for the starting weights.
         curves: A value an epoch, by name.
+        time_epoch: The one that was kept for the wait, if the heads stopped apart. `best_epoch` is then the groups'.
     """
 
     epochs: int = 0
     steps: int = 0
     best_epoch: int | None = None
     curves: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    time_epoch: int | None = None
 
 
 class Course(NamedTuple):
@@ -53,6 +56,7 @@ class Course(NamedTuple):
         lots: The batches of an epoch, not yet built. It gives the same ones whenever it is asked.
         step: (lot, state) -> state.
         validate: params -> the losses on groups and on time.
+        apart: Whether each of those two losses chooses its own epoch.
     """
 
     name: str
@@ -61,10 +65,13 @@ class Course(NamedTuple):
     lots: Callable[[int], Sequence[Any]]
     step: Callable[[Any, State], State]
     validate: Callable[[Any], np.ndarray]
+    apart: bool = False
 
 
 def train(course: Course, state: State, folder: Path | None = None) -> tuple[Any, History]:
     """Trains, and returns the weights of the epoch that `Course.tolerance` chooses, as NumPy arrays.
+
+    Where the wait chose another epoch than the groups, its weights are among them under `FOR_TIME`.
 
     Args:
         course: What to train.
@@ -75,9 +82,9 @@ def train(course: Course, state: State, folder: Path | None = None) -> tuple[Any
     Raises:
         UserError: If the loss stops being finite, or the checkpoint is damaged.
     """
-    progress = _Progress(state, _to_host(state.params), math.inf, History(best_epoch=0))
+    progress = _Progress(state, [_to_host(state.params)] * 2, [math.inf] * 2, History())
     if not progress.resume(folder):
-        progress.best_loss = float(course.validate(state.params).sum())
+        progress.keep_if_best(course, course.validate(state.params))
     history, per_epoch = progress.history, len(course.lots(0))
     # Hosts must stop at the same step, and asking each other makes them wait.
     poll_steps = 1 if jax.process_count() == 1 else 16
@@ -104,25 +111,25 @@ def train(course: Course, state: State, folder: Path | None = None) -> tuple[Any
                 if stopping:
                     raise KeyboardInterrupt
             progress.end_epoch(course, per_epoch)
-            bar.set_postfix(validation=f"{progress.best_loss:.3f}", refresh=False)
+            bar.set_postfix(validation=f"{epochs.validation_losses(history.curves)[-1]:.3f}", refresh=False)
         stopping = devices.in_any_process(interrupted.is_set())
         if stopping or time.monotonic() - began > CHECKPOINT_SECONDS:  # Scoring may yet be stopped.
             progress.save(folder)
     if stopping:
         raise KeyboardInterrupt
-    kept = history.best_epoch or 0
-    level = logging.WARNING if epochs.has_stalled(kept, history.curves) else logging.INFO
-    _log.log(level, "%s: %s", course.name, epochs.describe_kept(kept, history.curves))
-    return progress.best_params, history
+    kept, (params, for_time) = epochs.Kept.of(history), progress.best_params
+    _log.log(logging.WARNING if kept.has_stalled else logging.INFO, "%s: %s", course.name, kept.describe())
+    is_same = history.time_epoch in (None, history.best_epoch)
+    return params if is_same else {**params, FOR_TIME: for_time}, history
 
 
 @dataclasses.dataclass
 class _Progress:
-    """Everything that a checkpoint holds."""
+    """Everything that a checkpoint holds. The best weights and losses are the groups', and the wait's."""
 
     state: State
-    best_params: Any
-    best_loss: float
+    best_params: list[Any]
+    best_loss: list[float]
     history: History
 
     def end_epoch(self, course: Course, steps: int) -> None:
@@ -135,9 +142,16 @@ class _Progress:
             for name, value in zip(("groups", "time", "graph"), values, strict=False):
                 if value or f"{part} loss on {name}" in self.history.curves:
                     self.history.curves.setdefault(f"{part} loss on {name}", []).append(float(value))
-        self.best_loss = min(self.best_loss, float(validation.sum()))
-        if validation.sum() <= self.best_loss + course.tolerance:
-            self.best_params, self.history.best_epoch = _to_host(self.state.params), self.history.epochs
+        self.keep_if_best(course, validation)
+
+    def keep_if_best(self, course: Course, validation: np.ndarray) -> None:
+        is_apart = course.apart and validation.all()
+        losses = validation if is_apart else [validation.sum()]
+        for head, loss in enumerate(losses):
+            self.best_loss[head] = min(self.best_loss[head], float(loss))
+            if loss <= self.best_loss[head] + course.tolerance / len(losses):
+                self.best_params[head] = _to_host(self.state.params)
+                setattr(self.history, ("best_epoch", "time_epoch")[head], self.history.epochs)
 
     def save(self, folder: Path | None) -> None:
         _require_finite(self.state.loss)

@@ -4,24 +4,31 @@ import itertools
 
 import numpy as np
 
+from medcas_jax.numerics.rounding import round_up
+
 _MAX_SHAPES = 3
 _COMPILE_COST_STEPS = 60_000  # Compiling one more shape takes about as long as this many scan steps.
 
 
 def pack_for_training(
-    firsts: np.ndarray, lengths: np.ndarray, batch_visits: int, epochs: int
+    firsts: np.ndarray, lengths: np.ndarray, batch_visits: int, epochs: int, rounded: bool = False
 ) -> list[np.ndarray]:
     """Packs as `pack` does, in up to three shapes and one more for histories that are longer than a batch.
 
     Those are kept apart. Filled up with other patients, such a row would make one huge batch of all who come
     often, and Adam would not give it its due.
     """
+
+    def room(longest: int) -> int:
+        return round_up(longest, 2) if rounded else longest
+
     fits = lengths <= batch_visits
     packed = []
     if fits.any():
-        packed += pack(firsts[fits], lengths[fits], _choose_steps(lengths[fits], batch_visits, epochs))
+        *shorter, longest = _choose_steps(lengths[fits], batch_visits, epochs)
+        packed += pack(firsts[fits], lengths[fits], [*shorter, min(room(longest), batch_visits)])
     if not fits.all():
-        packed += pack(firsts[~fits], lengths[~fits], [int(lengths.max())])
+        packed += pack(firsts[~fits], lengths[~fits], [room(int(lengths.max()))])
     return packed
 
 

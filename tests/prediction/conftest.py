@@ -13,8 +13,8 @@ from medcas_jax.training import batching
 
 def one_shape():
     """Pads every forecast to the largest shape, since each would be compiled. Other tests cover shapes."""
-    round_up = batching._round_up
-    return mock.patch.object(batching, "_round_up", lambda size, base: max(64, round_up(size, base)))
+    round_up = batching._power_above
+    return mock.patch.object(batching, "_power_above", lambda size, base: max(64, round_up(size, base)))
 
 
 @pytest.fixture(autouse=True)

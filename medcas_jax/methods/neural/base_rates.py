@@ -3,7 +3,7 @@
 import numpy as np
 
 from medcas_jax.inputs.encoding import EncodedStays
-from medcas_jax.model.heads import hazard_knots
+from medcas_jax.model.heads import hazard_knots, hazard_shapes
 from medcas_jax.model.network import BaseRates, Sizes
 
 _CHUNK = 1 << 16
@@ -27,6 +27,8 @@ def estimate(visits: EncodedStays, rows: np.ndarray, weights: np.ndarray, sizes:
     knots = hazard_knots(sizes.horizon_days or 365.0).astype(float)
     return BaseRates(
         group_logits=np.log(probs / (1 - probs)).astype(np.float32),
+        knots=knots.astype(np.float32),
+        shapes=hazard_shapes(len(knots)),
         log_rates=np.array(
             [_log_rates(log_days, cause == which, weights, knots) for which in (0, 1)], np.float32
         ),

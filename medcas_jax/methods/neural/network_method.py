@@ -23,7 +23,8 @@ from medcas_jax.methods.contract import Fitted, Params, Problem
 from medcas_jax.methods.neural import base_rates, programs, waits
 from medcas_jax.methods.neural.workbench import Workbench
 from medcas_jax.model.gradients import Kernels
-from medcas_jax.model.network import BaseRates, Outputs, Sizes
+from medcas_jax.model.network import BaseRates, Batch, Outputs, Sizes
+from medcas_jax.numerics.rounding import round_up
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.weights import stay_weights
 from medcas_jax.settings import Count, NonNegative, Positive
@@ -49,8 +50,8 @@ class _Scaling(NamedTuple):
 
 
 _USUAL_ROWS, _EPOCHS = 25_000, (3, 40)
-_BATCH_VISITS, _STEPS = _Scaling(256, 0.5, 32, 1024), _Scaling(1400, 0.33)
-_WEIGHT_DECAY = _Scaling(0.35, -0.47, most=2.8)
+_BATCH_VISITS, _STEPS = _Scaling(224, 0.5, 32, 1024), _Scaling(1400, 0.33)
+_WEIGHT_DECAY = _Scaling(1.0, -0.5, most=8.0)
 
 
 class NetworkConfig(Protocol):
@@ -108,7 +109,7 @@ class NetworkMethod:
 
     def workbench(self, problem: Problem, kernels: Kernels, shards: int) -> Workbench:
         """Builds the network, and batches the problem for so many devices."""
-        stays, training = encoding.encode(problem.cohort, problem.vocabulary), self.training
+        stays, training = problem.encoded(), self.training
         rows, validation_rows = (r[stays.has_wait[r]] for r in (problem.train_rows, problem.validation_rows))
         if not len(rows) or not len(validation_rows):
             raise UserError(f"Too few patients in {problem.cohort.source} have a wait to learn from.")
@@ -123,6 +124,7 @@ class NetworkMethod:
             shards=shards,
             weights=weights if sizes.gives_risks or training.annealed else None,
             graph=self.edges,
+            rounded=training.annealed,
         )
         base = base_rates.estimate(stays, rows, weights[rows], sizes)
         held = (validation_rows, weights[validation_rows])
@@ -150,6 +152,10 @@ class NetworkMethod:
             (base, step.Schedule(steps_in_all, rate, decay_rate, seeds[0]))
         )
 
+        def validate(params: Any) -> np.ndarray:
+            losses = [programs.outputs(network, ())(batch, params, constants)[1] for batch in held]
+            return np.sum(losses, (0, 1), float)
+
         examples = {lot.shape: lot for lot in batches.epoch(problem.seed, 0)}
         start = (np.array([0, seeds[1]], np.uint32), bench.example(), base)
         # Tracing holds the interpreter's lock and compiling does not, so programs compile side by side.
@@ -163,7 +169,8 @@ class NetworkMethod:
                 )
                 for shape, lot in examples.items()
             }
-            validate = programs.validate(network).lower(held[0], shapes.params, constants).compile()
+            state = initialise.result()(*start)
+            validate(state.params)
 
         def take_step(lot: batching.Lot, state: step.State) -> step.State:
             return steps[lot.shape].result()(devices.split(batches.build(lot)), state, constants, schedule)
@@ -174,9 +181,10 @@ class NetworkMethod:
             tolerance=_CHANCE_NATS / bench.validation_weights.sum() if training.annealed else 0.0,
             lots=lambda epoch: batches.epoch(problem.seed, epoch),
             step=take_step,
-            validate=lambda params: np.sum([validate(batch, params, constants) for batch in held], 0, float),
+            validate=validate,
+            apart=training.annealed,
         )
-        return course, initialise.result()(*start), base
+        return course, state, base
 
     def forecast(
         self, params: Params, vocabulary: Vocabulary, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray
@@ -220,10 +228,16 @@ class NetworkMethod:
         """
         visits = encoding.encode(cohort, vocabulary) if visits is None else visits
         program = programs.outputs(self.network.build(_sizes(vocabulary, cohort)), tuple(internals))
-        constants = _on_devices(_Weights(params))
+        weights, for_time, base = _on_devices(_Weights(params))
+
+        def run(batch: Batch) -> Outputs:
+            found = program(batch, weights, base)[0]
+            timed = found if for_time is None else program(batch, for_time, base)[0]
+            return found._replace(hazard=timed.hazard, mean_log_days=timed.mean_log_days)
+
         # With no rows, the first stay is run to learn the outputs' shapes.
         lots = batching.forecast_lots(visits, rows if len(rows) else np.array([0]), jax.device_count())
-        results = (program(devices.split(batching.build(visits, lot)), *constants) for lot in lots)
+        results = (run(devices.split(batching.build(visits, lot))) for lot in lots)
         if len(lots) > 1:
             results = tqdm(
                 results, "Forecasting", len(lots), leave=False, unit="batch", disable=None, delay=2
@@ -256,10 +270,10 @@ class _Weights:
 
 
 @functools.lru_cache(maxsize=4)
-def _on_devices(weights: _Weights) -> tuple[Any, BaseRates]:
+def _on_devices(weights: _Weights) -> tuple[Any, Any, BaseRates]:
     """Keeps the latest models' weights on the devices. Sending them takes longer than one patient does."""
     tree = traverse_util.unflatten_dict(weights.params, sep="/")
-    return devices.replicate((tree, BaseRates(**tree.pop(_BASE))))
+    return devices.replicate((tree, tree.pop(loop.FOR_TIME, None), BaseRates(**tree.pop(_BASE))))
 
 
 def _one_ahead(results: Any) -> Any:
@@ -290,7 +304,7 @@ def fastest_kernels() -> Kernels:
 def _scale(training: Training, rows: int, patients: int) -> tuple[int, int, float]:
     """Epochs, visits in a batch and weight decay, for so many training discharges and patients."""
     size = rows / _USUAL_ROWS
-    batch_visits = int(_BATCH_VISITS.at(size))
+    batch_visits = round_up(int(_BATCH_VISITS.at(size)), 2)
     epochs = int(np.clip(round(_STEPS.at(size) * batch_visits / rows), *_EPOCHS))
     if training.batch_patients:
         batch_visits = max(1, rows // math.ceil(patients / training.batch_patients))

@@ -37,24 +37,18 @@ def train_step(network: nn.Module, annealed: bool) -> Any:
 
 
 @_cached
-def validate(network: nn.Module) -> Any:
-    """(batch, params, base) -> the losses on groups and on time."""
-
-    def function(batch: Batch, params: Any, base: BaseRates) -> Array:
-        return devices.total(jnp.array(losses(network, params, batch, base, None)[:2], jnp.float32))
-
-    return devices.compile_over_shards(function, gather=False, effort=1)
-
-
-@_cached
 def outputs(network: nn.Module, internals: tuple[str, ...]) -> Any:
-    """(batch, params, base) -> `Outputs`, with only the named internals."""
+    """(batch, params, base) -> `Outputs` with only the named internals, and (shards, 2) losses on groups and time.
+
+    One program both validates and forecasts, since compiling takes longer than the part that each wastes.
+    """
 
     def function(batch: Batch, params: Any, base: BaseRates) -> Any:
         result: Any = network.apply({"params": params}, batch, base)
-        return result[0]._replace(internals={name: result[0].internals[name] for name in internals})
+        kept = result[0]._replace(internals={name: result[0].internals[name] for name in internals})
+        return kept, jnp.array([result[1][:2]], jnp.float32)
 
-    return devices.compile_over_shards(function, gather=True)
+    return devices.compile_over_shards(function, gather=True, effort=1)
 
 
 @_cached

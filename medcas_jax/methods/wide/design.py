@@ -176,6 +176,10 @@ class Design(NamedTuple):
         )
         return sparse.hstack(parts, "csr", np.float32)[:, self.kept]
 
+    def plain(self, columns: sparse.csr_array) -> sparse.csr_array:
+        """A `matrix` without its steps and squares, which trees find for themselves."""
+        return columns[:, : np.sum(self.blocks < STEPS)]
+
 
 def _scores(record: Record, centres: np.ndarray, scales: np.ndarray, limit: np.ndarray) -> np.ndarray:
     return np.nan_to_num((record.numbers - centres) * scales).clip(-limit, limit).astype(np.float32)

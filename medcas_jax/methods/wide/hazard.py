@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from medcas_jax.methods.neural import base_rates
+from medcas_jax.methods.wide.pairs import find_pairs, with_pairs
 from medcas_jax.numerics import shrinkage
 from medcas_jax.numerics.shrinkage import Ridges
 
@@ -18,6 +19,7 @@ _USUAL_DEVIATIONS = (0.25, 0.1)  # Of the log hazard, that one block adds to the
 _EARLY_DAYS = 30.0
 _SCALE_SMOOTHING = 100.0  # The precision of each change in scale from one knot to the next.
 _BINS_A_PIECE, _MOST_STEPS, _SHORT_STEP = 3, 8, 0.7
+_PAIRS = -1  # Their block.
 _LINK_QUANTILES = (0.0005, 0.2, 0.5, 0.8, 0.95, 0.9995)
 _LINK_SMOOTHING = 10.0  # The precision of each change in the link's slope.
 
@@ -26,13 +28,17 @@ class WideHazard(NamedTuple):
     """A fitted hazard, over F columns and K knots.
 
     Attributes:
-        weights: (F, 2) of the lasting and the early score.
+        knots: (K,) on the clock log(1 + days).
+        pairs: (P, 2) columns whose products count too.
+        weights: (F + P, 2) of the lasting and the early score.
         bends: (2, Q) quantiles of those scores in training. Beyond them a score is not believed.
         linked: (2, Q) what each of those counts as. Causes that add up, rather than multiply, bend this line.
         shapes: (2, K) what each score adds at each knot.
         base: (K,) the rest of the log hazard.
     """
 
+    knots: np.ndarray
+    pairs: np.ndarray
     weights: np.ndarray
     bends: np.ndarray
     linked: np.ndarray
@@ -41,7 +47,7 @@ class WideHazard(NamedTuple):
 
     def log_rates(self, columns: sparse.csr_array) -> np.ndarray:
         """(N, K) at the knots."""
-        return self.base + self.link(columns @ self.weights) @ self.shapes
+        return self.base + self.link(with_pairs(columns, self.pairs) @ self.weights) @ self.shapes
 
     def link(self, scores: np.ndarray) -> np.ndarray:
         return np.column_stack([*map(np.interp, scores.T, self.bends, self.linked)])
@@ -69,6 +75,9 @@ class Exposure(NamedTuple):
         events = (np.searchsorted(edges[1:-1], times)[:, None] == np.arange(len(basis))) & happened[:, None]
         return cls(basis.T, time * weights[:, None], events * weights[:, None])
 
+    def only(self, rows: np.ndarray) -> "Exposure":
+        return Exposure(self.basis, self.time[rows], self.events[rows])
+
     def log_likelihood(self, log_rates: np.ndarray) -> float:
         """Of (N, K) log hazards at the knots."""
         in_bins = log_rates @ self.basis
@@ -79,7 +88,6 @@ class Exposure(NamedTuple):
 class HazardFit:
     """A hazard being fitted by Newton's method. It can carry on with more rows."""
 
-    knots: np.ndarray
     blocks: np.ndarray
     model: WideHazard
     ridges: list[Ridges]
@@ -88,11 +96,14 @@ class HazardFit:
     def start(cls, knots: np.ndarray, blocks: np.ndarray, scores: int) -> "HazardFit":
         """With 1 of `scores` there is no early one."""
         shapes, link = np.array([np.ones(len(knots)), 0 * knots]), np.zeros((2, len(_LINK_QUANTILES)))
-        model = WideHazard(np.zeros((len(blocks), 2)), link, link, shapes, 0 * knots)
-        return cls(knots, blocks, model, [Ridges.start(len(blocks))] * scores)
+        model = WideHazard(
+            knots, np.zeros((0, 2), int), np.zeros((len(blocks), 2)), link, link, shapes, 0 * knots
+        )
+        return cls(blocks, model, [Ridges.start(len(blocks))] * scores)
 
     def improve(self, columns: sparse.csr_array, exposure: Exposure, steps: int) -> None:
         """Takes so many steps. One that is cut short does not count, and has the curvature measured anew."""
+        columns = with_pairs(columns, self.model.pairs)
         scores, covariance = columns @ self.model.weights, None
         for taken in range(_MOST_STEPS if exposure.events.any() else 0):
             if taken == steps:
@@ -118,6 +129,19 @@ class HazardFit:
                 if length < _SHORT_STEP and not which:
                     steps, covariance = steps + 1, None
         self._bend(scores, exposure)
+
+    def add_pairs(self, columns: sparse.csr_array, exposure: Exposure) -> None:
+        """Looks for pairs of columns in what the fit has left unexplained, and fits again with any it finds."""
+        model, scale = self.model, self.model.shapes[0] @ exposure.basis
+        expected = exposure.time * np.exp(model.log_rates(columns) @ exposure.basis)
+        found = find_pairs(columns, (exposure.events - expected) @ scale, expected @ scale**2)
+        if count := len(found):
+            weights = np.pad(model.weights, ((0, count), (0, 0)))
+            self.model = model._replace(pairs=np.vstack([model.pairs, found]), weights=weights)
+            self.blocks = np.append(self.blocks, np.full(count, _PAIRS))
+            more = Ridges.start(count)
+            self.ridges = [Ridges(*map(np.concatenate, zip(own, more, strict=True))) for own in self.ridges]
+            self.improve(columns, exposure, 2)
 
     def _bend(self, scores: np.ndarray, exposure: Exposure) -> None:
         """Fits the lasting score's link. Its mean slope is kept: these rows would make that too steep."""
@@ -158,6 +182,6 @@ class HazardFit:
         curvature = basis * np.sum(expected * centred**2, axis=0) @ basis.T + penalty + np.eye(len(scale))
         shares = basis @ expected.sum(axis=0) / expected.sum()
         scale = (scale + np.linalg.solve(curvature, slope)).clip(0.01)
-        scale, tilt = scale / (shares @ scale), np.exp(-np.expm1(self.knots) / _EARLY_DAYS)
+        scale, tilt = scale / (shares @ scale), np.exp(-np.expm1(self.model.knots) / _EARLY_DAYS)
         tilt -= scale * (shares @ (tilt * scale)) / (shares @ scale**2)
         self.model = self.model._replace(shapes=np.array([scale, tilt]))

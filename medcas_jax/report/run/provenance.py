@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from medcas_jax.evaluation.epochs import describe_kept
+from medcas_jax.evaluation.epochs import Kept
 from medcas_jax.evaluation.findings import RunFindings, RunInfo
 from medcas_jax.records.weights import WEIGHTS_NOTE
 from medcas_jax.report import charts
@@ -24,7 +24,7 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|validation)(?![a-z])")
 def training_section(info: RunInfo) -> Section:
     text = f"Training ran for {info.epochs:,} epochs and {info.steps:,} steps."
     if info.best_epoch is not None:
-        text += f" {describe_kept(info.best_epoch, info.curves)}"
+        text += f" {Kept.of(info).describe()}"
     by_quantity: dict[str, list[charts.Series]] = {}
     for name, values in info.curves.items():
         curve = np.array(values, float)
@@ -38,7 +38,9 @@ def training_section(info: RunInfo) -> Section:
         caption = f"{quantity.capitalize() if len(lines) > 1 else lines[0].label} by epoch."
         if info.best_epoch is not None:
             every = np.concatenate([np.ma.masked_invalid(line.y).compressed() for line in lines])
-            lines.append(charts.Series("Kept", [info.best_epoch] * 2, [every.min(), every.max()], guide=True))
+            is_apart = info.time_epoch is not None and quantity.endswith("time")
+            kept = info.time_epoch if is_apart else info.best_epoch
+            lines.append(charts.Series("Kept", [kept] * 2, [every.min(), every.max()], guide=True))
         blocks.append(
             Chart(charts.lines(lines, "Epoch", quantity.capitalize(), colours=charts.COLOURS[:1]), caption)
         )
