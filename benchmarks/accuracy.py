@@ -1,12 +1,14 @@
 """How close the default comes to the truth on random hospitals, beside a good analyst's models.
 
 python -m benchmarks.accuracy                         # The 30 hospitals that are reported.
-python -m benchmarks.accuracy --first=0 --count=14    # Those that the model was developed on.
+python -m benchmarks.accuracy --first=0 --count=24    # Those that the model was developed on.
+python -m benchmarks.accuracy --whole_record --first=3000 --count=12
 
 The figure is the log loss above the best possible, in nats a discharge. It is the mean divergence from the
 true probabilities, so it has none of the noise of which outcomes happened.
 """
 
+import dataclasses
 import sys
 import time
 from collections.abc import Sequence
@@ -64,38 +66,41 @@ def _divergence(true: np.ndarray, forecast: np.ndarray) -> np.ndarray:
     return special.rel_entr(true, forecast) + special.rel_entr(1 - true, 1 - forecast)
 
 
-def measure(seed: int) -> dict[str, Any]:
+def measure(seed: int, whole_record: bool) -> dict[str, Any]:
     """One hospital's size, and the default's share of the better baseline's excess for each outcome."""
     size = draw_laws(seed).num_patients
     split = np.repeat(list(Split), [round(0.75 * size), round(0.1 * size), _TEST_PATIENTS])
-    hospital = draw_hospital(seed, len(split))
-    cohort = load_cohort(hospital.records, covariates=hospital.covariates)
+    hospital = draw_hospital(seed, len(split), whole_record)
+    cohort = load_cohort(hospital.records, covariates=hospital.covariates, events=hospital.events)
     problem, rows = Problem.of(cohort, split, 0), split_rows(cohort, split, Split.TEST)
     method, started = registry.get_method("medcas", "default"), time.process_time()
     ours = method.forecast(method.fit(problem).params, problem.vocabulary, cohort, rows, TIMES_DAYS)
     seconds = round(time.process_time() - started)
+    if whole_record:  # Its charts bear on the risks alone, and a model for every group would take hours.
+        problem = problem._replace(vocabulary=dataclasses.replace(problem.vocabulary, num_targets=1))
     theirs = (analyst.forecast(learner, problem, rows, TIMES_DAYS) for learner in analyst.LEARNERS.values())
     excess = pd.DataFrame([excess_log_loss(hospital.truth, cohort, one) for one in (ours, *theirs)])
     return {
         "seed": seed,
         "patients": size,
-        **(excess.iloc[0] / excess.iloc[1:].min()).round(3),
+        **(excess.iloc[0] / excess.iloc[1:].min())[OUTCOMES[whole_record:]].round(3),
         "cpu_seconds": seconds,
     }
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_integer("first", 1000, "The seed of the first hospital.", 0, flag_values=values)
+    flags.DEFINE_integer("first", 2000, "The seed of the first hospital.", 0, flag_values=values)
     flags.DEFINE_integer("count", 30, "How many hospitals.", 1, flag_values=values)
+    flags.DEFINE_bool("whole_record", False, "Whether risks follow events and notes too.", flag_values=values)
 
 
 def benchmark_from_flags(values: flags.FlagValues) -> None:
     runtime.keep_freed_memory()
     rows = []
     for seed in range(values.first, values.first + values.count):
-        rows.append(measure(seed))
+        rows.append(measure(seed, values.whole_record))
         print("; ".join(f"{name} {value}" for name, value in rows[-1].items()), flush=True)
-    print(pd.DataFrame(rows)[OUTCOMES].agg(["median", "max"]))
+    print(pd.DataFrame(rows).filter(OUTCOMES).agg(["median", "max"]))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

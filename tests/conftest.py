@@ -6,6 +6,10 @@ from hypothesis import settings
 
 from medcas_jax import runtime
 
+# Each core has a test process, so more threads would only spin. NumPy reads this when it is first imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command that is started compiles the source again.
+
 settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -1,6 +1,7 @@
 """The laws of one hospital, drawn at random: what its patients have, and what brings them back."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -94,10 +95,7 @@ class Laws:
 
 def draw_laws(seed: int) -> Laws:
     rng = np.random.default_rng([seed, 0])
-
-    def between(low: float, high: float) -> float:
-        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
-
+    between = functools.partial(log_uniform, rng=rng)
     num_patients, groups_a_stay, density = round(between(300, 50_000)), between(2, 30), between(0.03, 1)
     size = int(np.clip(groups_a_stay * between(6, 20), 30, 160))
     names, code_names, code_groups = _draw_codes(size, rng)
@@ -115,7 +113,7 @@ def draw_laws(seed: int) -> Laws:
     )
     persistence += [[0.0], [0.6], [0.0]] * is_chronic
     variances = np.concatenate([chances * (1 - chances), 2 * chances * (1 - chances), [1, 0.25]])
-    links = _sparse_normal((len(variances), size), density / 4, rng)
+    links = sparse_normal((len(variances), size), density / 4, rng)
     links *= between(0.3, 0.9) / np.sqrt(np.mean(variances @ links**2) + 1e-9)
 
     kinds = int(rng.integers(2) * rng.integers(2, 6))
@@ -185,7 +183,11 @@ def _draw_codes(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
     return names, np.concatenate(codes), np.repeat(np.arange(size), [*map(len, codes)])
 
 
-def _sparse_normal(shape: tuple[int, ...] | int, density: float, rng: np.random.Generator) -> np.ndarray:
+def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def sparse_normal(shape: tuple[int, ...] | int, density: float, rng: np.random.Generator) -> np.ndarray:
     return rng.normal(size=shape) * (rng.random(shape) < density)
 
 
@@ -207,11 +209,11 @@ def _draw_effects(
     )  # Also age, the length of stay, stays so far and the last wait.
 
     def of_flags(chances: np.ndarray, deviation: float) -> np.ndarray:
-        values = _sparse_normal(len(chances), density, rng)
+        values = sparse_normal(len(chances), density, rng)
         values += 0.5 * np.abs(values)
         return (deviation * values / np.sqrt(chances * (1 - chances) @ values**2 + 1e-9)).clip(-1.5, 1.5)
 
-    curves = _sparse_normal((measures, 3), 0.5, rng) * [1, 0.5 * bends, 2 * bends]
+    curves = sparse_normal((measures, 3), 0.5, rng) * [1, 0.5 * bends, 2 * bends]
     curves[:, 1], curves[-2:] = np.abs(curves[:, 1]), np.abs(curves[-2:]) * [1, 0, 1]
     curves *= 1.5 * shares[3] / np.sqrt(np.sum(curves**2 * [1, 2, 0.2]) + 1e-9)
     common = np.concatenate([np.arange(min(groups, 25)), groups + np.arange(measures)])

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from benchmarks.hospitals import charts
 from benchmarks.hospitals.laws import Effects, Laws, draw_laws
 from medcas_jax.simulation import plain
 from medcas_jax.simulation.vocabulary import draw_codes
@@ -50,6 +51,7 @@ class Hospital(NamedTuple):
     covariates: list[str]
     truth: Truth
     laws: Laws
+    events: pd.DataFrame | None = None
 
 
 @dataclasses.dataclass
@@ -72,13 +74,17 @@ class _Present:
         return _Present(*(values[kept] for values in vars(self).values()))
 
 
-def draw_hospital(seed: int, num_patients: int | None = None) -> Hospital:
-    """The hospital of this seed, at its own size unless one is given."""
+def draw_hospital(seed: int, num_patients: int | None = None, whole_record: bool = False) -> Hospital:
+    """The hospital of this seed, at its own size unless one is given.
+
+    With the `whole_record`, it also has events and notes, which its risks follow.
+    """
+    chart_laws = charts.draw_chart_laws(np.random.default_rng([seed, 2])) if whole_record else None
     laws, rng = draw_laws(seed), np.random.default_rng([seed, 1])
     people = plain.draw_people(num_patients or laws.num_patients, rng)
     parts = np.array_split(people.index, -(-len(people) // _PATIENTS_AT_ONCE))
-    rounds = [one for part in parts for one in _rounds(laws, people.loc[part], rng)]
-    frames, codes, group_probs, risks = zip(*rounds, strict=True)
+    rounds = [one for part in parts for one in _rounds(laws, chart_laws, people.loc[part], rng)]
+    frames, codes, group_probs, risks, charted = zip(*rounds, strict=True)
     stays = pd.concat(frames, ignore_index=True)
     last = stays.groupby("patient").last()
     people["death_day"] = last["end_day"].where(last["cause"] == _DIED)
@@ -88,13 +94,20 @@ def draw_hospital(seed: int, num_patients: int | None = None) -> Hospital:
     own, ids = [name for name in stays if name.startswith("column")], plain.identify(stays)
     end_days = pd.to_timedelta(stays["patient"].map(last["end_day"]).clip(upper=0), "D").dt.ceil("min")
     more = ids.assign(followup_end=plain.END + end_days, **stays[own])
+    events = None
+    if whole_record:
+        whole = charts.Charts(*map(np.concatenate, zip(*charted, strict=True)))
+        more, events = more.assign(text=charts.notes(whole)), charts.events(stays, whole, rng)
     records = records.drop(columns="followup_end").merge(more, on=["patient_id", "visit_id"])
     probs = (np.concatenate(group_probs), np.concatenate(risks))
-    return Hospital(records, own, Truth(ids, laws.group_names, *probs, stays["has_next"].to_numpy()), laws)
+    truth = Truth(ids, laws.group_names, *probs, stays["has_next"].to_numpy())
+    return Hospital(records, own, truth, laws, events)
 
 
-def _rounds(laws: Laws, people: pd.DataFrame, rng: np.random.Generator) -> Iterator[tuple]:
-    """Everyone's first stay, then the second stays, and so on: their rows, codes and two truths."""
+def _rounds(
+    laws: Laws, chart_laws: charts.ChartLaws | None, people: pd.DataFrame, rng: np.random.Generator
+) -> Iterator[tuple]:
+    """Everyone's first stay, then the second stays, and so on: their rows, codes, two truths and charts."""
     count, (kinds, size) = len(people), laws.triggers.shape
     hidden = rng.choice(len(laws.class_chances), count, p=laws.class_chances)
     chances = special.expit(laws.group_logits)[None]
@@ -131,6 +144,10 @@ def _rounds(laws: Laws, people: pd.DataFrame, rng: np.random.Generator) -> Itera
         )
         measures = np.column_stack([columns, age, (np.log(length_days) - 1.3) / 0.7, *history])
         scores = [_score(effects, now, codes, measures) for effects in (laws.lasting, laws.early, laws.dying)]
+        charted = chart_laws and charts.draw_charts(chart_laws, count, rng)
+        if charted:
+            added = chart_laws.effects @ np.hstack(charted.terms()).T
+            scores = [score + more[:, None] for score, more in zip(scores, added, strict=True)]
         centres = centres or [float(np.mean(score @ laws.class_chances)) for score in scores]
         hazards = _hazards(
             laws, now, *(score - centre for score, centre in zip(scores, centres, strict=True))
@@ -154,6 +171,7 @@ def _rounds(laws: Laws, people: pd.DataFrame, rng: np.random.Generator) -> Itera
             "age": now.age.clip(max=90),
             "elective": now.is_frequent,
             "cause": cause,
+            "gap_days": now.gap_days,
             "end_day": left + wait_days,
         }
         rows |= {f"column_{index + 1}": 50 + 10 * values for index, values in enumerate(columns.T)}
@@ -162,6 +180,7 @@ def _rounds(laws: Laws, people: pd.DataFrame, rng: np.random.Generator) -> Itera
             codes,
             np.float32(group_probs),
             risks,
+            charted,
         )
 
         now.groups = groups

@@ -40,7 +40,7 @@ class Kept(NamedTuple):
 
     @property
     def loss(self) -> float:
-        """Of the kept weights; or of the best epoch, where the starting ones were kept. Zero if none is known."""
+        """Of the kept weights, or the best epoch's if those are the starting ones. Zero if unknown."""
         return float(
             sum(own[kept - 1] if kept else own.min() for kept, own in self.heads.values() if len(own))
         )
@@ -49,8 +49,8 @@ class Kept(NamedTuple):
         text = " ".join(name + _describe(*head) for name, head in self.heads.items())
         if self.has_stalled and any(kept for kept, _ in self.heads.values()):
             text += (
-                " The validation loss never fell after epoch 1, so the model may have learned little. Give more "
-                "records, or a lower --learning_rate."
+                " The validation loss never fell after epoch 1, so the model may have learned little. "
+                "Give more records, or a lower --learning_rate."
             )
         return text
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-_TINY = 1e-30
+_TINY, _ROUNDING = 1e-30, 1e-4
 
 
 class Pushes(NamedTuple):
@@ -63,16 +63,19 @@ def attend(pushes: Pushes, values: Array, kept: Array, single: bool = False) -> 
     return rates, weighted / rates.sum(axis=-1, keepdims=True)
 
 
-def weights(pushes: Pushes, worth: Array, kept: Array) -> Array:
+def weights(pushes: Pushes, worth: Array, kept: Array, single: bool = False) -> Array:
     """The (T, R, T) attention weights, for showing: of the stay itself, then the one before it, and so on.
 
     `worth` is the (T, R, K) amount that each reason counts for: 1 in a forecast. Looking back from a
     readmission, it is the reason's chance given what came, over its rate. The weights sum to 1, or to 0.
     """
+    strength = pushes.later.sum(axis=-1, keepdims=True)
+    least = _strongest(strength, kept, 1) * (1 - _ROUNDING) if single else -jnp.inf
 
     def looking_back(left: Array, lag: Array) -> tuple[Array, Array]:
         left *= jnp.roll(kept, lag - 1, axis=0)
-        push = jnp.sum(left[..., None] * jnp.roll(pushes.later, lag, axis=0), axis=2)
+        counted = left * (left * jnp.roll(strength[..., 0], lag, axis=0) >= least)
+        push = jnp.sum(counted[..., None] * jnp.roll(pushes.later, lag, axis=0), axis=2)
         return left, jnp.sum(worth * jnp.maximum(push, 0.0), axis=-1)
 
     _, earlier = lax.scan(looking_back, jnp.ones_like(kept), jnp.arange(1, len(kept)))

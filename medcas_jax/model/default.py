@@ -1,8 +1,8 @@
 """The default MEDCAS: the trunk on all that is known of a visit, and heads that give true probabilities.
 
-Each stay pushes some reasons for admission. The cascade attention weighs the stays by those pushes, whose total
-raises the hazard of readmission, and whose shares say which groups the next visit will bring. Every output
-starts at the base rates.
+Each stay pushes some reasons for admission. The cascade attention weighs the stays by those pushes. Their
+total raises the hazard of readmission, and their shares say which groups the next visit will bring. Every
+output starts at the base rates.
 """
 
 import dataclasses
@@ -33,12 +33,12 @@ class DefaultConfig(TrunkConfig):
         num_reasons: Reasons for admission that the heads tell apart.
         dropout: In the heads; half as much on the states that they read.
         fade_days: How fast earlier stays fade, while the patient is at home: over weeks, and over months.
-        table_pace: Multiplies weights that are log odds themselves. They must travel far, and Adam moves every
-            weight at about the same pace.
-        readout_pace: Multiplies weights whose sum over many units goes straight into a log hazard or a slope.
+        table_pace: Multiplies weights that are log odds themselves. They must travel far, and Adam moves
+            every weight at about the same pace.
+        readout_pace: Multiplies weights whose sum over many units is a log hazard or a slope.
         sparsity: The lasso penalty on what sets a reason off and on what it brings, which are few groups each.
-        row_sparsity: The group lasso penalty that switches off a code's embedding, or a group's use of the state.
-        wait_ridge: The ridge penalty on the wait's head. A discharge has one wait to learn from, and many groups.
+        row_sparsity: The penalty that switches off a code's embedding, or a group's use of the state.
+        wait_ridge: The ridge penalty on the wait's head. A discharge has many groups, but only one wait.
         joint_share: Of the loss on groups while training, that on their whole set. The rest is Eq. 8.
     """
 
@@ -80,7 +80,8 @@ class DefaultMedcas(Trunk):
 
         kept = cascade.fading(batch.log_gap, batch.position, config.fade_days)
         pushes, triggers = self._pushes(flat(groups), jnp.hstack([flat(encoded), markers]), batch)
-        rates, context = cascade.attend(pushes, encoded, kept, config.cascade == "single")
+        single = config.cascade == "single"
+        rates, context = cascade.attend(pushes, encoded, kept, single)
         decoded = flat(self.decode(to_decoder, context, batch))
 
         states = jnp.hstack([flat(encoded), decoded, markers])
@@ -99,8 +100,8 @@ class DefaultMedcas(Trunk):
         internals = {
             "visit": markers,
             "patient": decoded,
-            "ancestors": flat(cascade.weights(pushes, jnp.ones_like(rates), kept)),
-            "parents": flat(cascade.weights(pushes, chances / rates, kept)),
+            "ancestors": flat(cascade.weights(pushes, jnp.ones_like(rates), kept, single)),
+            "parents": flat(cascade.weights(pushes, chances / rates, kept, single)),
         }
         penalty = config.sparsity * (jnp.abs(triggers).sum() + nn.sigmoid(mix.brings).sum())
         penalty += config.row_sparsity * (_row_norms(table) + _row_norms(readout.T))
@@ -120,7 +121,7 @@ class DefaultMedcas(Trunk):
         return min(self.config.num_reasons, self.sizes.targets)
 
     def _pushes(self, groups: Array, states: Array, batch: Batch) -> tuple[cascade.Pushes, Array]:
-        """Each stay's pushes, from its groups and an alignment network on its states; and the groups' weights."""
+        """Each stay's pushes, from its groups and an alignment network; and the groups' weights."""
         config, shape = self.config, (1 + len(self.config.fade_days), self._reasons)
         size = shape[0] * shape[1]
         triggers = config.table_pace * self.param("triggers", _zeros, (self.sizes.groups, size))

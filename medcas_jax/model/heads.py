@@ -24,7 +24,7 @@ def hazard_knots(horizon_days: float, beyond_days: float = 0.0) -> np.ndarray:
 
 
 def hazard_shapes(knots: int) -> np.ndarray:
-    """(knots, knots) cosines, smaller as they get rougher, so a patient's level is learned first, then tilt."""
+    """Cosines over the knots, smaller if rougher, so a patient's level is learned first, then tilt."""
     order = np.arange(knots)[:, None]
     return (np.cos(np.pi * order * (order.T + 0.5) / knots) / (1 + order) ** _ROUGHNESS_POWER).astype(
         np.float32

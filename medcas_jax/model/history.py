@@ -41,7 +41,7 @@ class GroupHistory(NamedTuple):
 
 
 def group_history(groups: Array, position: Array, kept: Array) -> GroupHistory:
-    """Accumulates (T, R, G) groups along each patient's visits. `kept` is the `fading` of weeks and months."""
+    """Accumulates (T, R, G) groups along each patient's visits. `kept` is from `cascade.fading`."""
     lasting = (position > 0)[..., None]
     earlier = faded_sums(groups[:, :, None], jnp.concatenate([lasting, kept], axis=-1))
     counts, visits = earlier[:, :, 0] + groups, position[..., None] + 1.0

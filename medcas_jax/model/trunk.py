@@ -102,7 +102,7 @@ class Trunk(nn.Module):
         return self.sizes.kernels.encode(self._gates("decoder_state"), from_input, batch.position)
 
     def read(self, markers: Array, batch: Batch) -> tuple[Array, Array, Array]:
-        """The (S, D) encoder and decoder states, and the (S, T) weights by lag, with the paper's attention."""
+        """The (S, D) encoder and decoder states, and the (S, T) weights by lag, by the paper's attention."""
         config, position = self.config, batch.position
         to_encoder, to_decoder = self.project(markers, batch)
         encoded = self.encode(to_encoder, batch)

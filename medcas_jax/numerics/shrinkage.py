@@ -59,7 +59,7 @@ _LOG_CHANCES = np.where(_PRIORS.max(axis=0) == 1, 0, np.log(len(DEVIATIONS) / _P
 def covariance(columns: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
     """The (F, F) covariance of the columns, with each row counted by its weight."""
     shares = weights / weights.sum()
-    mean, total = np.float32(columns.T @ shares), np.zeros((columns.shape[1],) * 2)
+    mean, total = np.float32(columns.T @ shares), np.zeros((columns.shape[1],) * 2, np.float32)
     for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(shares), _ROWS_AT_ONCE)):
         centred = (columns[rows].toarray() - mean) * np.sqrt(shares[rows, None], dtype=np.float32)
         total += centred.T @ centred
@@ -84,12 +84,14 @@ def refine(
         usual: The deviation that one block is expected to add to a score.
         ridges: `Ridges.start`, or what a similar problem gave.
     """
-    curvature, spreads = information * covariance, np.diag(covariance) / usual**2
+    curvature, spreads = np.float32(information) * covariance, np.diag(covariance) / usual**2
     weights = _solve(curvature, ridges.means, pull, np.zeros(pull.shape))
     for _ in range(_ROUNDS):
         # In units of each weight's own curvature, single precision is enough.
         total = np.diag(curvature) + ridges.variances
-        scaled = (curvature * total**-0.5 * total[:, None] ** -0.5).astype(np.float32)
+        unit = (total**-0.5).astype(np.float32)
+        scaled = curvature * unit
+        scaled *= unit[:, None]
         np.fill_diagonal(scaled, 1 + _JITTER)
         factor = linalg.cholesky(scaled.T, lower=True, overwrite_a=True, check_finite=False)
         inverse = linalg.lapack.strtri(factor, lower=True, overwrite_c=True)[0]
@@ -120,7 +122,7 @@ def step_lengths(
         ridges: On the weights.
     """
     penalty = np.sum(ridges.means * step**2, axis=0) + 1e-12
-    assumed = curvature.sum(axis=0) * np.sum(step * (covariance @ step), axis=0)
+    assumed = curvature.sum(axis=0) * np.sum(step * (covariance @ np.float32(step)), axis=0)
     found = np.einsum("nk,nk->k", curvature * change, np.expm1(change.clip(-3, 3)))
     return np.minimum((assumed + penalty) / (found + penalty), 1 / np.abs(step).max(axis=0).clip(1)).clip(
         0, 1
@@ -133,7 +135,7 @@ def _solve(curvature: np.ndarray, ridges: np.ndarray, pull: np.ndarray, start: n
 
     def times(point: np.ndarray) -> np.ndarray:
         weights = unit * point.reshape(unit.shape)
-        return (unit * (curvature @ weights + ridges * weights)).ravel()
+        return (unit * (curvature @ np.float32(weights) + ridges * weights)).ravel()
 
     system = LinearOperator((unit.size, unit.size), times, dtype=float)
     found = cg(system, (unit * pull).ravel(), (start / unit).ravel(), rtol=_TOLERANCE, maxiter=_MOST_STEPS)[0]

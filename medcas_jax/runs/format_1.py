@@ -69,7 +69,7 @@ def method_for(method: Any, settings: Mapping[str, Any]) -> Any:
 
 
 def _settings(settings: Mapping[str, Any], protocol: str) -> dict[str, Any]:
-    """Format 1 had one class of settings for both MEDCAS models, another default network, and no wide path."""
+    """Format 1 had one class of settings for both MEDCAS models, its own network, and no wide path."""
     if settings.get("embedder"):
         return {**settings, "embedder": _settings(settings["embedder"], protocol)}
     network = dict(settings.get("network", {}))

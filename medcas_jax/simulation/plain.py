@@ -61,9 +61,9 @@ def plain_rows(
     """
     patient = visits["patient"].to_numpy()
     table = identify(visits).assign(
-        admit_time=_times(visits["admit_day"].to_numpy()),
-        discharge_time=_times(visits["discharge_day"].to_numpy()),
-        death_time=_times(np.asarray(people.get("death_day", np.full(len(people), np.nan))))[patient],
+        admit_time=times(visits["admit_day"].to_numpy()),
+        discharge_time=times(visits["discharge_day"].to_numpy()),
+        death_time=times(np.asarray(people.get("death_day", np.full(len(people), np.nan))))[patient],
         followup_end=END.as_unit("s"),
         age=visits["age"].astype(np.int16),
         **{name: people[name].array.take(patient) for name in ("sex", "race", "insurance")},
@@ -81,7 +81,7 @@ def plain_rows(
     return rows
 
 
-def _times(days: np.ndarray) -> np.ndarray:
+def times(days: np.ndarray) -> np.ndarray:
     """Turns days into times to the minute. What happens after `END` is not on record."""
     whole = np.where(days < 0, np.floor(days * 1440), np.nan)
     whole += whole % 1440 == 0  # Midnight would be read as a date without a time.

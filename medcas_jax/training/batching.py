@@ -72,7 +72,7 @@ class TrainingBatches:
             shards: Devices that share a batch. It does not change which patients a batch holds.
             weights: How much each stay counts. Without them, each patient counts equally (Eq. 13).
             graph: Whose edges the graph loss gets: `own` visits, `random` ones, or none.
-            rounded: Whether to pad to round sizes. A short training gains more by not compiling than it loses.
+            rounded: Whether to pad to round sizes, which pays where compiling outlasts the steps.
         """
         self._visits, self._shards, self._graph, self._rounded = visits, shards, graph, rounded
         firsts, lengths = _histories(visits, rows)
@@ -129,6 +129,7 @@ class TrainingBatches:
             return int(_share(counts[order].max(axis=1), self._shards, 0).sum(axis=1).max())
 
         extras = bound((rows[:, steps:] >= 0).sum(axis=1))
+        extras = max(extras, width * steps // self._shards) if self._rounded else extras
         next_groups = bound(_next_group_counts(self._visits, rows[:, :steps]).sum(axis=1))
         return rows[order], steps, *map(self._round, (extras, max(1, bound(loads)), max(1, next_groups)))
 

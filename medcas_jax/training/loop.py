@@ -36,7 +36,7 @@ class History:
         steps: How many updates were made.
         best_epoch: The one that was kept, from 1; 0 for the starting weights.
         curves: A value an epoch, by name.
-        time_epoch: The one that was kept for the wait, if the heads stopped apart. `best_epoch` is then the groups'.
+        time_epoch: The one that was kept for the wait, where `best_epoch` is for the groups alone.
     """
 
     epochs: int = 0

@@ -12,9 +12,10 @@ from medcas_jax.records.schema import Outcome
 from medcas_jax.records.weights import stay_weights
 
 
-@pytest.fixture(scope="module", params=[0, 6, 9])  # With frequent patients, hidden conditions and cascades.
+@pytest.fixture(scope="module", params=[0, 6, 9])
 def sample(request):
-    simulation = draw_hospital(request.param, 4000)
+    """With frequent patients, hidden conditions and cascades; and one with events and notes."""
+    simulation = draw_hospital(request.param, 4000, whole_record=request.param == 6)
     cohort = load_cohort(simulation.records)
     rows = np.flatnonzero(cohort.stays["is_row"])
     return simulation, cohort, rows, accuracy.truth_for(simulation.truth, cohort, rows)

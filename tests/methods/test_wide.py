@@ -7,17 +7,15 @@ from scipy import sparse, special
 from benchmarks import accuracy, analyst
 from benchmarks.hospitals.patients import TIMES_DAYS, draw_hospital
 from medcas_jax.forecast import Forecast
-from medcas_jax.inputs import encoding
 from medcas_jax.methods.contract import Problem, split_rows
 from medcas_jax.methods.neural import waits
-from medcas_jax.methods.wide import design, path
+from medcas_jax.methods.wide import design, fitting, path, trees
 from medcas_jax.methods.wide.groups import OwnHistory
 from medcas_jax.methods.wide.hazard import Exposure, HazardFit
 from medcas_jax.model import point_process
 from medcas_jax.model.heads import hazard_knots
 from medcas_jax.records.loading import load_cohort
 from medcas_jax.records.splits import Split
-from medcas_jax.records.weights import stay_weights
 from tests.model.invented import random_visits
 
 KNOTS = hazard_knots(365.0).astype(float)
@@ -66,22 +64,40 @@ def test_a_rare_and_huge_effect_is_found_and_idle_columns_are_not():
     assert np.abs(others[2:] - base).max() < 0.08
 
 
+@pytest.mark.parametrize("together", [0.0, 1.0])
+def test_a_pair_is_found_where_it_matters_and_nowhere_else(together):
+    rng = np.random.default_rng(1)
+    columns = np.float32(rng.random((8000, 60)) < 0.3)
+    days = rng.exponential(600 * np.exp(-0.5 * columns[:, 0] - together * columns[:, 7] * columns[:, 20]))
+    exposure = Exposure.of(KNOTS, np.log1p(days.clip(max=365)), days < 365, np.ones(8000))
+    fit = HazardFit.start(KNOTS, np.zeros(60, int), 1)
+    fit.improve(sparse.csr_array(columns), exposure, 3)
+    fit.add_pairs(sparse.csr_array(columns), exposure)
+    assert np.sort(fit.model.pairs).tolist() == [[7, 20]] * int(together)
+    corners = np.float32([[0, 0], [1, 0], [0, 1], [1, 1]] @ np.eye(60)[[7, 20]])
+    rates = fit.model.log_rates(sparse.csr_array(corners))[:, 6]
+    assert rates @ [1, -1, -1, 1] == pytest.approx(together, abs=0.2)
+
+
+def test_trees_learn_a_hazard_that_no_sum_of_effects_gives():
+    rng = np.random.default_rng(0)
+    values = np.float32(rng.normal(size=(9000, 8)))
+    truth = 0.8 * np.sign(values[:, 0] * values[:, 1])
+    days, columns = rng.exponential(300 * np.exp(-truth)), sparse.csr_array(values)
+    exposure = Exposure.of(KNOTS, np.log1p(days.clip(max=365)), days < 365, np.ones(9000))
+    first, held = ((columns[own], exposure.only(own)) for own in np.split(np.arange(9000), [8000]))
+    found = trees.fit_trees(*first, held=held)[0].log_rates(held[0])[:, 5]  # At 30 days.
+    assert np.corrcoef(found, truth[8000:])[0, 1] > 0.5
+    assert np.exp(found).mean() / 31 == pytest.approx(np.exp(truth).mean() / 300, rel=0.25)
+
+
 @pytest.fixture(scope="module")
 def fitted():
     hospital, split = draw_hospital(6, 5000), np.repeat(list(Split), [2200, 300, 2500])
-    cohort = load_cohort(hospital.records, covariates=hospital.covariates)
+    ranks = hospital.records.groupby(["patient_id", "visit_id"]).cumcount() + 1
+    cohort = load_cohort(hospital.records.assign(code_rank=ranks), covariates=hospital.covariates)
     problem = Problem.of(cohort, split, 0)
-    stays, vocabulary = encoding.encode(cohort, problem.vocabulary), problem.vocabulary
-    principal = np.where(stays.groups.any(axis=1), np.unpackbits(stays.groups, axis=1).argmax(axis=1), -1)
-    learning = path.Learning(
-        stays,
-        vocabulary.feature_blocks(),
-        stay_weights(cohort),
-        KNOTS,
-        vocabulary.num_targets,
-        principal,
-        MEMORY,
-    )
+    stays, vocabulary = problem.encoded(), problem.vocabulary
 
     def ignorant(rows):
         return path.Views(
@@ -90,13 +106,11 @@ def fitted():
 
     rows, found = split_rows(cohort, split, Split.TEST), {}
     for coded in (True, False):
-        wide, trials = path.fit_path(
-            learning, problem.train_rows, problem.validation_rows, coded, lambda: None
-        )
-        assert all(trial.share(ignorant(problem.validation_rows)) < 0.05 for trial in trials)
+        wide, trials = fitting.fit_path(problem, MEMORY, coded, lambda: None)
+        assert all(trial.share(trial.pick(ignorant(problem.validation_rows))) < 0.05 for trial in trials)
         arrays = wide.arrays()
         views, chances = path.WidePath.restore(arrays, "").blend(
-            design.read(stays, rows, learning.blocks, MEMORY, coded), ignorant(rows)
+            design.read(stays, rows, vocabulary.feature_blocks(), MEMORY, coded), ignorant(rows)
         )
         rates = np.float32(views.log_rates)
         hazard = point_process.Hazard(
@@ -113,11 +127,11 @@ def fitted():
             risks,
             principal_probs=chances,
         )
-    return hospital, problem, learning, found
+    return hospital, problem, found
 
 
 def test_it_is_nearer_the_truth_than_tuned_logistic_regression(fitted):
-    hospital, problem, _, found = fitted
+    hospital, problem, found = fitted
     theirs = analyst.forecast(analyst.LEARNERS["logistic"], problem, found[True].rows, TIMES_DAYS)
     ours, theirs = (
         accuracy.excess_log_loss(hospital.truth, problem.cohort, one) for one in (found[True], theirs)
@@ -126,18 +140,19 @@ def test_it_is_nearer_the_truth_than_tuned_logistic_regression(fitted):
 
 
 def test_stays_that_are_not_yet_coded_keep_their_mean_risks_and_chances(fitted):
-    coded, uncoded = fitted[3].values()
+    coded, uncoded = fitted[2].values()
     np.testing.assert_allclose(uncoded.readmitted.mean(axis=0), coded.readmitted.mean(axis=0), rtol=0.05)
     assert uncoded.group_probs.mean() == pytest.approx(coded.group_probs.mean(), rel=0.05)
     assert np.corrcoef(uncoded.readmitted[:, 0], coded.readmitted[:, 0])[0, 1] > 0.3
 
 
 def test_the_principal_diagnosis_is_calibrated_and_beats_its_base_rates(fitted):
-    *_, learning, found = fitted
-    following = learning.stays.next_stay[found[True].rows]
+    _, problem, found = fitted
+    cohort, following = problem.cohort, problem.encoded().next_stay[found[True].rows]
+    principal = problem.vocabulary.group_ids(cohort)[cohort.code_groups[cohort.stays["primary_code"]]]
     chances, truth = (
         found[True].principal_probs[following >= 0],
-        learning.principal[following[following >= 0]],
+        principal[following[following >= 0]],
     )
     assert (found[True].principal_probs <= found[True].group_probs + 1e-6).all()
     rates = np.bincount(truth, minlength=chances.shape[1]) / len(truth)
@@ -148,7 +163,7 @@ def test_the_principal_diagnosis_is_calibrated_and_beats_its_base_rates(fitted):
 @pytest.mark.parametrize(("truth", "least", "most"), [(0.0, 0, 0.05), (1.0, 0.9, 1)])
 def test_the_network_gets_the_share_that_validation_bears_out(truth, least, most):
     network = np.random.default_rng(0).normal(size=2000)
-    trial = path.Trial(
+    trial = fitting.Trial(
         0 * network, lambda scores: -np.sum((scores - truth * network) ** 2) / 2, lambda views: views
     )
     share = trial.share(network)

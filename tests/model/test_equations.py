@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 from medcas_jax.methods.neural import programs
-from medcas_jax.model import graph, history, mixture
+from medcas_jax.model import graph, mixture
 from medcas_jax.model.default import DefaultConfig
 from medcas_jax.model.gradients import Kernels
 from medcas_jax.model.network import Sizes
@@ -104,7 +104,7 @@ def test_the_scans_and_their_gradients_agree_with_the_equations(changes):
         assert np.abs(grads["attention_score"]).min() > 0, "the choice of parent must get a gradient"
         return
     if config.cascade == "soft":
-        for stay, weights in zip(stays, np.asarray(internals["attention"]), strict=True):
+        for stay, weights in zip(stays, np.asarray(internals["ancestors"]), strict=True):
             if stay >= 0:
                 np.testing.assert_allclose(weights[: len(thetas[stay])], thetas[stay][::-1], atol=1e-5)
     leaves, structure = jax.tree.flatten(params)
@@ -168,22 +168,3 @@ def test_every_target_of_a_batch_counts_in_the_likelihood_and_the_posterior(shar
         np.testing.assert_allclose(joint, special.logsumexp(log_truth, axis=1), rtol=1e-4)
         posterior = jax.jit(mixture.posterior)(mixed, *pairs)
         np.testing.assert_allclose(posterior, special.softmax(log_truth, axis=1), atol=1e-3)
-
-
-def test_tracing_back_agrees_with_a_loop():
-    (lot,) = batching.forecast_lots(VISITS, np.arange(70, 91))
-    batch, stays = batching.build(VISITS, lot), batching.grid_stays(lot).ravel()
-    rng = np.random.default_rng(0)
-    pushes, worth = rng.normal(size=(3, 91, 4)), rng.random((91, 4))
-    shares = np.asarray(
-        jax.jit(history.trace_back, static_argnums=3)(pushes[:, stays], worth[stays], batch, (60, 365))
-    )
-    for stay, actual in zip(stays[stays >= 0], shares[stays >= 0], strict=True):
-        expected = np.zeros(len(actual))
-        expected[0] = worth[stay] @ pushes[0, stay].clip(0)
-        for lag in range(1, VISITS.position[stay] + 1):
-            days = np.expm1(VISITS.log_gap[stay - lag + 1 : stay + 1]).sum()
-            expected[lag] = worth[stay] @ (np.exp(-days / np.array([60, 365])) @ pushes[1:, stay - lag]).clip(
-                0
-            )
-        np.testing.assert_allclose(actual, expected / (expected.sum() or 1), atol=1e-5)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from medcas_jax.model import attention, graph, point_process, recurrent
+from medcas_jax.model import attention, cascade, graph, point_process, recurrent
 from medcas_jax.model.gradients import Kernels
 
 STEPS, ROWS, UNITS, WIDTH, CODES = 9, 2, 3, 2, 7
@@ -35,6 +35,11 @@ def graph_loss(products):
     )
 
 
+def cascade_context(own, later, values, log_gap):
+    kept = cascade.fading(log_gap + 3, POSITION, (60, 365))
+    return cascade.attend(cascade.Pushes(jnp.exp(own), jnp.exp(later)), values, kept)[1]
+
+
 def of_hazard(function):
     return lambda log_rates: function(point_process.spline_hazard(jnp.asarray(KNOTS), log_rates - 1))
 
@@ -48,6 +53,7 @@ FUNCTIONS = {
         lambda *a: attention.ancestor_weights(*a, POSITION, STEPS),
         [(*GRID, WIDTH), (*GRID, WIDTH), (WIDTH,)],
     ),
+    "cascade": (cascade_context, [(*GRID, 2), (*GRID, 2, 2), (*GRID, UNITS), GRID]),
     "likelihood": (of_hazard(lambda h: point_process.negative_log_likelihood(h, 2.0, 0)), [(2, 4)]),
     "risks": (of_hazard(lambda h: point_process.cumulative_incidence(h, jnp.array([0.5, 3.0]))), [(2, 4)]),
     "mean": (of_hazard(point_process.expectation), [(2, 4)]),

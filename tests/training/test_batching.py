@@ -75,9 +75,18 @@ def test_a_forecast_depends_on_its_whole_history_and_on_nothing_else():
     everyone = np.arange(len(visits.position))
     for row in (2, 1010, 1036):
         np.testing.assert_allclose(forecast(row, np.array([row])), forecast(row, everyone), atol=2e-5)
-    groups = visits.groups.copy()
-    groups[5] ^= 255  # The first of a thousand visits.
-    assert (
-        np.abs(forecast(1004, everyone, visits._replace(groups=groups)) - forecast(1004, everyone)).max()
-        > 1e-5
-    )
+    never, at_first = visits.groups & 127, visits.groups & 127
+    at_first[5, 0] |= 128  # One group, in the first of a thousand visits alone.
+    without, with_it = (forecast(1004, everyone, visits._replace(groups=one)) for one in (never, at_first))
+    assert np.abs(with_it - without).max() > 1e-4
+
+
+def test_a_slightly_larger_cohort_meets_the_same_shapes():
+    lengths = np.random.default_rng(0).geometric(0.4, 3030).tolist()
+
+    def shapes(visits):
+        rows = np.flatnonzero(visits.has_wait)
+        batches = batching.TrainingBatches(visits, rows, batch_visits=96, epochs=9, graph="own", rounded=True)
+        return {lot.shape for lot in batches.epoch(0, 0)}
+
+    assert shapes(random_visits(lengths[:3000])) == shapes(random_visits(lengths))

@@ -65,6 +65,21 @@ def test_the_epoch_that_is_best_on_validation_is_kept(prepared, caplog, toleranc
     assert f"Epoch {kept} of 4 was kept" in caplog.text and "WARNING" not in caplog.text
 
 
+def test_each_head_keeps_its_own_best_epoch(prepared, caplog):
+    caplog.set_level("INFO", "medcas_jax")
+    course, start = prepared
+    seen, losses = [], iter([(9, 9), (8, 2), (7, 4), (6, 7), (5, 9)])
+
+    def validate(params):
+        seen.append(jax.tree.map(np.array, params))
+        return np.array(next(losses), float)
+
+    params, history = loop.train(course._replace(validate=validate, apart=True), start())
+    assert (history.best_epoch, history.time_epoch) == (4, 1)
+    np.testing.assert_equal(params, {**seen[4], loop.FOR_TIME: seen[1]})
+    assert "For the wait: Epoch 1 of 4" in caplog.text and "WARNING" not in caplog.text
+
+
 @pytest.mark.parametrize(("start_loss", "said"), [(9, "never fell after epoch 1"), (1, "No epoch beat")])
 def test_a_validation_loss_that_only_rose_is_a_warning(prepared, caplog, start_loss, said):
     course, start = prepared

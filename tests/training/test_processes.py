@@ -53,6 +53,7 @@ def train(tmp_path_factory):
     data = tmp_path_factory.mktemp("data") / "visits.csv"
     assert not simulate_ehr.main(["--num_patients=150", f"--out={data}"])
     fixed = [f"--data={data}", "--preset=paper", "--epochs=12", "--batch_patients=8", "--cpu_devices=1"]
+    fixed.append("--model=doctor-ai")  # The loop knows no model, and this one is the quickest to compile.
     return lambda out, *flags: start("-c", TRAIN, *fixed, f"--out={out}", *flags)
 
 

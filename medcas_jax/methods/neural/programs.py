@@ -38,7 +38,7 @@ def train_step(network: nn.Module, annealed: bool) -> Any:
 
 @_cached
 def outputs(network: nn.Module, internals: tuple[str, ...]) -> Any:
-    """(batch, params, base) -> `Outputs` with only the named internals, and (shards, 2) losses on groups and time.
+    """(batch, params, base) -> `Outputs` with only the named internals, and each shard's two losses.
 
     One program both validates and forecasts, since compiling takes longer than the part that each wastes.
     """

@@ -158,7 +158,7 @@ class GroupsFit:
             gradient = columns.T @ (slope - curvature * np.float32(slope.sum(axis=0) / totals))
             # In these units every group has one curvature, so one factorisation serves them all.
             unit = np.sqrt(totals.mean() / totals)
-            pull = gradient * unit + totals.mean() * covariance @ (model.weights / unit)
+            pull = gradient * unit + totals.mean() * (covariance @ np.float32(model.weights / unit))
             found, self.ridges = shrinkage.refine(
                 covariance, totals.mean(), pull, self.blocks, _USUAL_DEVIATION, self.ridges
             )

@@ -114,7 +114,11 @@ class HazardFit:
                 curvature, slope = expected @ shape**2, (exposure.events - expected) @ shape
                 covariance = shrinkage.covariance(columns, curvature) if covariance is None else covariance
                 mean, weights = columns.T @ curvature / curvature.sum(), self.model.weights[:, which]
-                pull = columns.T @ slope - mean * slope.sum() + curvature.sum() * covariance @ weights
+                pull = (
+                    columns.T @ slope
+                    - mean * slope.sum()
+                    + curvature.sum() * (covariance @ np.float32(weights))
+                )
                 found, ridges = shrinkage.refine(
                     covariance, curvature.sum(), pull[:, None], self.blocks, _USUAL_DEVIATIONS[which], ridges
                 )
@@ -131,7 +135,7 @@ class HazardFit:
         self._bend(scores, exposure)
 
     def add_pairs(self, columns: sparse.csr_array, exposure: Exposure) -> None:
-        """Looks for pairs of columns in what the fit has left unexplained, and fits again with any it finds."""
+        """Looks for pairs of columns in what is left unexplained, and fits again with any it finds."""
         model, scale = self.model, self.model.shapes[0] @ exposure.basis
         expected = exposure.time * np.exp(model.log_rates(columns) @ exposure.basis)
         found = find_pairs(columns, (exposure.events - expected) @ scale, expected @ scale**2)

@@ -20,7 +20,7 @@ class Views(NamedTuple):
 
 
 class WidePath(NamedTuple):
-    """A fitted path. `shares` are the network's, in readmission, death and the groups, and then the trees'."""
+    """A fitted path. `shares` are the network's, in readmission, death and groups, and then the trees'."""
 
     design: Design
     readmission: WideHazard

@@ -1,4 +1,4 @@
-"""Boosted trees for the hazard of readmission. They find the many weak interactions that a regression lacks."""
+"""Boosted trees for the hazard of readmission. They find weak interactions that a regression lacks."""
 
 import functools
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ from medcas_jax.methods.wide.hazard import Exposure
 
 # Deep trees on samples, so that they err in other ways than the regression that they are blended with. One
 # thread gives the same trees on any machine, and does not spin while the network has the other cores.
-_SETTINGS = {"max_depth": 8, "eta": 0.06, "subsample": 0.6, "colsample_bytree": 0.3, "min_child_weight": 2}
+_SETTINGS = {"max_depth": 8, "eta": 0.1, "subsample": 0.6, "colsample_bytree": 0.3, "min_child_weight": 2}
 _SETTINGS |= {"lambda": 30, "max_bin": 32, "base_score": 0, "disable_default_eval_metric": 1, "nthread": 1}
-_MOST_ROUNDS, _PATIENCE = 400, 20
+_MOST_ROUNDS, _PATIENCE = 300, 15
 
 
 class TreeHazard(NamedTuple):
@@ -33,7 +33,7 @@ class TreeHazard(NamedTuple):
 def fit_trees(
     columns: sparse.csr_array, exposure: Exposure, rounds: int = _MOST_ROUNDS, held: tuple | None = None
 ) -> tuple[TreeHazard, int]:
-    """The trees and their number. With `held` columns and their exposure, they stop when those gain no more."""
+    """The trees and their number. They stop when the `held` columns and exposure gain no more."""
     import xgboost
 
     base = base_rates.log_rates(exposure.events.sum(axis=0), exposure.time.sum(axis=0), exposure.basis.T)
