@@ -22,12 +22,13 @@ def find_pairs(columns: sparse.csr_array, slope: np.ndarray, curvature: np.ndarr
     explains is taken out before the next is sought, so that near copies of it are not found too.
     """
     rows = slice(None, None, len(slope) // _MOST_ROWS + 1)
-    columns, slope, curvature = columns[rows], np.float32(slope[rows]), np.float32(curvature[rows])
+    columns, slope, curvature = columns[rows], *(part[rows].astype(np.float32) for part in (slope, curvature))
     is_flag = np.bincount(columns.indices, columns.data != 1, columns.shape[1]) == 0
     expected = columns.T @ curvature
     rarer = np.minimum(expected, curvature.sum() - expected) * is_flag
     tried = np.argsort(-rarer, kind="stable")[: min(_MOST_COLUMNS, np.sum(rarer >= 2 * _FEWEST_EVENTS))]
-    flags, found = columns[:, tried].toarray(), []
+    flags = columns[:, tried].toarray()
+    found: list[tuple[int, int]] = []
     information = _cells(flags, curvature)
     is_tried = information.min(axis=0) >= _FEWEST_EVENTS
     information = information.clip(_FEWEST_EVENTS)

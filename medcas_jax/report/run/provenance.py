@@ -38,8 +38,9 @@ def training_section(info: RunInfo) -> Section:
         caption = f"{quantity.capitalize() if len(lines) > 1 else lines[0].label} by epoch."
         if info.best_epoch is not None:
             every = np.concatenate([np.ma.masked_invalid(line.y).compressed() for line in lines])
-            is_apart = info.time_epoch is not None and quantity.endswith("time")
-            kept = info.time_epoch if is_apart else info.best_epoch
+            kept = info.best_epoch
+            if info.time_epoch is not None and quantity.endswith("time"):
+                kept = info.time_epoch
             lines.append(charts.Series("Kept", [kept] * 2, [every.min(), every.max()], guide=True))
         blocks.append(
             Chart(charts.lines(lines, "Epoch", quantity.capitalize(), colours=charts.COLOURS[:1]), caption)
