@@ -14,6 +14,7 @@ from medcas_jax.comparison import study, tuning
 from medcas_jax.comparison.findings import length_bins
 from medcas_jax.comparison.plan import SWEEPS, Entry, Plan, make_plan
 from medcas_jax.errors import UserError
+from medcas_jax.evaluation.epochs import Kept
 from medcas_jax.evaluation.scores import evaluation_times, score
 from medcas_jax.methods import registry
 from medcas_jax.methods.contract import Problem, configure, split_rows
@@ -137,10 +138,10 @@ def test_trials_and_seeds_compile_nothing_new(data):
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        losses = [tuning.validation_loss(first.method.fit(problem).history)]
+        losses = [Kept.of(first.method.fit(problem).history).loss]
         events.clear()
         for seed, trial in enumerate(others):
-            losses.append(tuning.validation_loss(trial.method.fit(problem._replace(seed=seed)).history))
+            losses.append(Kept.of(trial.method.fit(problem._replace(seed=seed)).history).loss)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert not [event for event in events if "backend_compile" in event] and len(set(losses)) == 3
