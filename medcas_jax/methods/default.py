@@ -50,7 +50,7 @@ class DefaultMethod(NetworkMethod):
             network = _views(
                 super().outputs(params, problem.vocabulary, problem.cohort, validation, (), stays)
             )
-            (path, trials), (uncoded, _) = finish()
+            (uncoded, _), (path, trials) = finish()
         shares = np.append([trial.share(trial.pick(network)) for trial in trials], path.shares[-1])
         paths = {True: path._replace(shares=shares), False: uncoded}
         _log.info(
@@ -108,7 +108,7 @@ class DefaultMethod(NetworkMethod):
 
 @contextlib.contextmanager
 def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callable[[], list]]:
-    """Fits the coded and the uncoded path on half the cores, since compiling a network leaves some idle."""
+    """Fits the coded path on half the cores, which the network leaves idle; and at the finish the uncoded."""
     stopped, blas = threading.Event(), threadpoolctl.ThreadpoolController().select(user_api="blas")
     threads = max([2, *(library["num_threads"] for library in blas.info())]) // 2
 
@@ -120,14 +120,18 @@ def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callab
         return problem.once((memory, coded), lambda: fit_path(problem, memory, coded, advance))
 
     with blas.limit(limits=threads), ThreadPoolExecutor(1) as pool:
-        fits = [pool.submit(fitted, coded) for coded in (True, False)]
+        coded = pool.submit(fitted, True)
+
+        def finish() -> list:
+            steps = tqdm(
+                (lambda: fitted(False), coded.result), "Fitting the wide path", leave=False, disable=None
+            )
+            return [step() for step in steps]
+
         try:
-            yield lambda: [
-                fit.result() for fit in tqdm(fits, "Fitting the wide path", leave=False, disable=None)
-            ]
+            yield finish
         finally:
             stopped.set()
-            pool.shutdown(cancel_futures=True)
 
 
 def _views(outputs: Outputs) -> Views:

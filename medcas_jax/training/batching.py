@@ -47,7 +47,7 @@ class TrainingBatches:
 
     Attributes:
         weights: For each stay, its weight in a batch's loss.
-        steps_per_epoch: Batches in each epoch.
+        steps_per_epoch: Batches in each epoch, and `visits` how many they hold.
     """
 
     def __init__(
@@ -89,6 +89,7 @@ class TrainingBatches:
                 firsts[order], lengths[order], batch_visits, epochs, rounded
             )
         ]
+        self.visits = int(lengths.sum())
         self.steps_per_epoch = sum(bands.shape[1] for bands, *_ in self._shelves)
         self.weights = np.zeros(len(visits.position), np.float32)
         if weights is None:

@@ -16,12 +16,14 @@ from medcas_jax import runtime
 from medcas_jax.errors import UserError
 
 _AXIS = "patients"
+_FEW_VISITS, _MANY_VISITS = 16_000, 400_000
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # YNNPACK's matrix products are the fastest; its reductions write out what XLA would fuse.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
+_QUICK_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 # Atomic sums are faster, but then neither a seed nor a resumed training would give the same result twice.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_deterministic_ops": True}
 
@@ -66,12 +68,18 @@ def total(tree: Any) -> Any:
 def jit(function: Callable, effort: int = 3, **options: Any) -> Any:
     """`jax.jit`, with results on every device and the compiler settings that suit these models.
 
-    `effort` is the CPU's level of optimisation, from 0 to 3. Level 1 compiles a quarter faster than 3, and
-    runs a few percent slower.
+    `effort` is the CPU's level of optimisation, from 0 to 3. Level 1 compiles in half the time of 3, and runs
+    up to a third slower. Level 0 compiles in a fifth of the time, and runs six times slower.
     """
     tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": effort}
+    tuned |= _QUICK_CPU_OPTIONS if effort < 2 else {}
     tuned = {"cpu": tuned, "gpu": _GPU_OPTIONS}.get(jax.default_backend(), {})
     return jax.jit(function, out_shardings=_sharding(), compiler_options=tuned, **options)
+
+
+def effort_for(visits: float) -> int:
+    """The `effort` at which a network's program is soonest compiled and run on so many visits in all."""
+    return 0 if visits < _FEW_VISITS else 1 if visits < _MANY_VISITS else 3
 
 
 def split(batch: Any, keep: bool = False) -> Any:

@@ -31,7 +31,7 @@ from medcas_jax.settings import Count, NonNegative, Positive
 from medcas_jax.training import batching, devices, loop, step
 
 _BASE = "base_rates"
-_CPU_BLOCK_PAIRS = 128
+_CPU_BLOCK_PAIRS, _USUAL_CALLS = 128, 15
 # An annealed training is meant to end at its best. A few validation patients cannot overrule that by chance:
 # an earlier epoch must beat it by this much loss, summed over them.
 _CHANCE_NATS = 40.0
@@ -153,7 +153,8 @@ class NetworkMethod:
         )
 
         def validate(params: Any) -> np.ndarray:
-            losses = [programs.outputs(network, ())(batch, params, constants)[1] for batch in held]
+            program = programs.outputs(network, (), _forecast_effort(held[0].position.size, len(held)))
+            losses = [program(batch, params, constants)[1] for batch in held]
             return np.sum(losses, (0, 1), float)
 
         examples = {lot.shape: lot for lot in batches.epoch(problem.seed, 0)}
@@ -162,7 +163,9 @@ class NetworkMethod:
         with ThreadPoolExecutor() as pool:
             lowered = programs.initialise(network, training.annealed).lower(*start)
             shapes, initialise = devices.like_replicated(lowered.out_info), pool.submit(lowered.compile)
-            program = programs.train_step(network, training.annealed)
+            program = programs.train_step(
+                network, training.annealed, devices.effort_for(epochs * batches.visits)
+            )
             steps = {
                 shape: pool.submit(
                     program.lower(devices.split(batches.build(lot)), shapes, constants, schedule).compile
@@ -227,7 +230,10 @@ class NetworkMethod:
             visits: The cohort already encoded, or edited visits to forecast from in its place.
         """
         visits = encoding.encode(cohort, vocabulary) if visits is None else visits
-        program = programs.outputs(self.network.build(_sizes(vocabulary, cohort)), tuple(internals))
+        # With no rows, the first stay is run to learn the outputs' shapes.
+        lots = batching.forecast_lots(visits, rows if len(rows) else np.array([0]), jax.device_count())
+        effort = _forecast_effort(lots[0].rows.size, len(lots))
+        program = programs.outputs(self.network.build(_sizes(vocabulary, cohort)), tuple(internals), effort)
         weights, for_time, base = _on_devices(_Weights(params))
 
         def run(batch: Batch) -> Outputs:
@@ -235,8 +241,6 @@ class NetworkMethod:
             timed = found if for_time is None else program(batch, for_time, base)[0]
             return found._replace(hazard=timed.hazard, mean_log_days=timed.mean_log_days)
 
-        # With no rows, the first stay is run to learn the outputs' shapes.
-        lots = batching.forecast_lots(visits, rows if len(rows) else np.array([0]), jax.device_count())
         results = (run(devices.split(batching.build(visits, lot))) for lot in lots)
         if len(lots) > 1:
             results = tqdm(
@@ -274,6 +278,11 @@ def _on_devices(weights: _Weights) -> tuple[Any, Any, BaseRates]:
     """Keeps the latest models' weights on the devices. Sending them takes longer than one patient does."""
     tree = traverse_util.unflatten_dict(weights.params, sep="/")
     return devices.replicate((tree, tree.pop(loop.FOR_TIME, None), BaseRates(**tree.pop(_BASE))))
+
+
+def _forecast_effort(batch_visits: int, batches: int) -> int:
+    """A small job's program is used again and again: to validate each epoch, or to try out reasons."""
+    return devices.effort_for(batch_visits * max(batches, _USUAL_CALLS))
 
 
 def _one_ahead(results: Any) -> Any:

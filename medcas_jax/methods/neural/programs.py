@@ -30,14 +30,14 @@ def initialise(network: nn.Module, annealed: bool) -> Any:
 
 
 @_cached
-def train_step(network: nn.Module, annealed: bool) -> Any:
-    """(batch, state, base, schedule) -> state. An annealed training is short, so compiling counts."""
+def train_step(network: nn.Module, annealed: bool, effort: int) -> Any:
+    """(batch, state, base, schedule) -> state."""
     function = functools.partial(step.train_step, functools.partial(losses, network), annealed)
-    return devices.compile_over_shards(function, gather=False, donate=(1,), effort=1 if annealed else 3)
+    return devices.compile_over_shards(function, gather=False, donate=(1,), effort=effort)
 
 
 @_cached
-def outputs(network: nn.Module, internals: tuple[str, ...]) -> Any:
+def outputs(network: nn.Module, internals: tuple[str, ...], effort: int) -> Any:
     """(batch, params, base) -> `Outputs` with only the named internals, and each shard's two losses.
 
     One program both validates and forecasts, since compiling takes longer than the part that each wastes.
@@ -48,7 +48,7 @@ def outputs(network: nn.Module, internals: tuple[str, ...]) -> Any:
         kept = result[0]._replace(internals={name: result[0].internals[name] for name in internals})
         return kept, jnp.array([result[1][:2]], jnp.float32)
 
-    return devices.compile_over_shards(function, gather=True, effort=1)
+    return devices.compile_over_shards(function, gather=True, effort=effort)
 
 
 @_cached
@@ -63,4 +63,4 @@ def summarise_waits(censored: bool) -> Any:
         mean_days = point_process.expectation(hazard, jnp.expm1) if censored else jnp.expm1(mean_log_days)
         return point_process.cumulative_incidence(hazard, times), mean_days, mean_log_days
 
-    return devices.compile_over_shards(lambda inputs: jax.vmap(one)(*inputs), gather=True)
+    return devices.compile_over_shards(lambda inputs: jax.vmap(one)(*inputs), gather=True, effort=1)
