@@ -1,4 +1,5 @@
 import os
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,8 @@ from medcas_jax import runtime
 
 # Each core has a test process, so more threads would only spin. NumPy reads this when it is first imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# The tests' own programs run once, so compiling is all their time.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+if metadata.version("jax").startswith("0.10."):  # As in `training/devices.py`, for the tests' own programs.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command that is started compiles the source again.
 
 settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=30, database=None)

@@ -36,7 +36,7 @@ class DefaultConfig(TrunkConfig):
         table_pace: Multiplies weights that are log odds themselves. They must travel far, and Adam moves
             every weight at about the same pace.
         readout_pace: Multiplies weights whose sum over many units is a log hazard or a slope.
-        sparsity: The lasso penalty on what sets a reason off and on what it brings, which are few groups each.
+        sparsity: The lasso penalty on what sets a reason off and on what it brings: few groups each.
         row_sparsity: The penalty that switches off a code's embedding, or a group's use of states.
         wait_ridge: The ridge penalty on the wait's head. A discharge has many groups, but only one wait.
         joint_share: Of the loss on groups while training, that on their whole set. The rest is Eq. 8.

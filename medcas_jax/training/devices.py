@@ -23,7 +23,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     # YNNPACK's matrix products are the fastest; its reductions write out what XLA would fuse.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
-_QUICK_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+# The older code generator compiles faster, where JAX still has it.
+_QUICK_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 # Atomic sums are faster, but then neither a seed nor a resumed training would give the same result twice.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_deterministic_ops": True}
 
