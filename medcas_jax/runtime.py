@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import mmap
 import os
 import platform
@@ -15,12 +16,16 @@ from medcas_jax.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MADV_HUGEPAGE = 14
-_HEAP_BYTES = 1 << 29
+_HEAP_BYTES, _OBJECTS_A_COLLECTION = 1 << 29, 50_000
 _CACHE_FAULT = r"Error (reading|writing) persistent compilation cache entry for '(?P<program>[^']+)'"
 
 
 def keep_freed_memory() -> None:
-    """Tells glibc to reuse freed memory. Otherwise each step faults in its temporary buffers afresh."""
+    """Tells glibc to reuse freed memory, and Python to look for cycles less often.
+
+    Otherwise each step faults in its temporary buffers afresh, and a sixth of tracing is spent collecting.
+    """
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _HEAP_BYTES)
@@ -51,6 +56,7 @@ def cache_compilations() -> None:
             return  # A home that is read-only or absent costs time, not results.
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # Nor paths, which are slow to gather.
     _drop_damaged_programs(Path(jax.config.values["jax_compilation_cache_dir"]))
 
 

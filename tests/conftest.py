@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,7 @@ from medcas_jax import runtime
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 if metadata.version("jax").startswith("0.10."):  # As in `training/devices.py`, for the tests' own programs.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+gc.set_threshold(50_000)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command that is started compiles the source again.
 
 settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=30, database=None)

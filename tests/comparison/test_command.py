@@ -26,9 +26,8 @@ def start(tmp_path_factory):
     def start(out, *flags):
         command = [sys.executable, SCRIPT, f"--data={folder / 'visits.csv'}", f"--out={out}"]
         command += [f"--models={','.join(MODELS)}", "--trials=3", "--seeds=2", "--epochs=20", *flags]
-        environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
+        return subprocess.Popen(command, start_new_session=True, **pipes)
 
     return start
 

@@ -35,7 +35,7 @@ def plain(rows):
 def small_method(name, protocol):
     """The named method with narrow layers, and few large steps."""
     method = registry.get_method(name, protocol)
-    method = registry.with_training(method, {"epochs": 15, "batch_patients": 40, "learning_rate": 0.02})
+    method = registry.with_training(method, {"epochs": 11, "batch_patients": 30, "learning_rate": 0.02})
     holder = getattr(method, "embedder", None) or method
     if not hasattr(holder, "network"):
         return method
