@@ -4,8 +4,8 @@
 
 command: `predict_medcas` on 100,000 patients, from start to exit. morning: the same for a call list of 20
 with its pages, on three days running. patient: one patient's DataFrame through the Python API. backtest: the
-weekly counts of `--as_of` against what then happened. attention: how often the arcs, a forecast's heaviest
-stay and the decoder's attention each find a stay's true parent.
+weekly counts of `--as_of` against what then happened. attention: how often the arcs and a forecast's
+heaviest stay each find a stay's true parent.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -109,6 +110,7 @@ class DefaultMethod(NetworkMethod):
 @contextlib.contextmanager
 def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callable[[], list]]:
     """Fits the coded path on half the cores, which the network leaves idle; and at the finish the uncoded."""
+    importlib.import_module("xgboost")  # Two threads that import one package can each find it half loaded.
     stopped, blas = threading.Event(), threadpoolctl.ThreadpoolController().select(user_api="blas")
     threads = max([2, *(library["num_threads"] for library in blas.info())]) // 2
 
