@@ -2,7 +2,7 @@
 
 python -m benchmarks.accuracy                         # The 30 hospitals that are reported.
 python -m benchmarks.accuracy --first=0 --count=24    # Those that the model was developed on.
-python -m benchmarks.accuracy --whole_record --first=3000 --count=12
+python -m benchmarks.accuracy --whole_record --first=3000 --count=10
 
 The figure is the log loss above the best possible, in nats a discharge. It is the mean divergence from the
 true probabilities, so it has none of the noise of which outcomes happened.
@@ -89,7 +89,7 @@ def measure(seed: int, whole_record: bool) -> dict[str, Any]:
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_integer("first", 2000, "The seed of the first hospital.", 0, flag_values=values)
+    flags.DEFINE_integer("first", 4000, "The seed of the first hospital.", 0, flag_values=values)
     flags.DEFINE_integer("count", 30, "How many hospitals.", 1, flag_values=values)
     flags.DEFINE_bool("whole_record", False, "Whether risks follow events and notes too.", flag_values=values)
 

@@ -13,7 +13,8 @@ from medcas_jax.methods.contract import Params, Problem
 from medcas_jax.methods.neural import waits
 from medcas_jax.methods.wide import design
 from medcas_jax.methods.wide.design import Design, Memory, Record
-from medcas_jax.methods.wide.hazard import Exposure, HazardFit, WideHazard
+from medcas_jax.methods.wide.exposure import Exposure
+from medcas_jax.methods.wide.hazard import HazardFit, WideHazard
 from medcas_jax.model.heads import hazard_knots
 from medcas_jax.model.point_process import Hazard
 from medcas_jax.records import histories

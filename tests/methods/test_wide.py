@@ -10,8 +10,9 @@ from medcas_jax.forecast import Forecast
 from medcas_jax.methods.contract import Problem, split_rows
 from medcas_jax.methods.neural import waits
 from medcas_jax.methods.wide import design, fitting, path, trees
+from medcas_jax.methods.wide.exposure import Exposure
 from medcas_jax.methods.wide.groups import OwnHistory
-from medcas_jax.methods.wide.hazard import Exposure, HazardFit
+from medcas_jax.methods.wide.hazard import HazardFit
 from medcas_jax.model import point_process
 from medcas_jax.model.heads import hazard_knots
 from medcas_jax.records.loading import load_cohort
@@ -58,10 +59,11 @@ def test_a_rare_and_huge_effect_is_found_and_idle_columns_are_not():
     exposure = Exposure.of(KNOTS, np.log1p(days.clip(max=365)), days < 365, np.ones(6000))
     fit = HazardFit.start(KNOTS, np.zeros(40, int), 2)
     fit.improve(sparse.csr_array(columns), exposure, 4)
-    base, *others = fit.model.log_rates(sparse.csr_array(np.eye(41, 40, -1)))[:, 4]  # At 14 days.
-    assert np.exp(base) / 15 == pytest.approx(1 / 600, rel=0.25)
-    np.testing.assert_allclose(others[:2] - base, [4.0, 0.6], rtol=0.15)
-    assert np.abs(others[2:] - base).max() < 0.08
+    base, rare, common, *idle = fit.model.log_rates(sparse.csr_array(np.eye(41, 40, -1)))
+    assert np.exp(base[4]) / 15 == pytest.approx(1 / 600, rel=0.25)  # At 14 days.
+    # Each where its readmissions are: in the first week, and after three months.
+    np.testing.assert_allclose([(rare - base)[:4].mean(), (common - base)[7:].mean()], [4.0, 0.6], rtol=0.15)
+    assert np.abs(idle - base)[:, 4].max() < 0.08
 
 
 @pytest.mark.parametrize("together", [0.0, 1.0])
@@ -77,6 +79,19 @@ def test_a_pair_is_found_where_it_matters_and_nowhere_else(together):
     corners = np.float32([[0, 0], [1, 0], [0, 1], [1, 1]] @ np.eye(60)[[7, 20]])
     rates = fit.model.log_rates(sparse.csr_array(corners))[:, 6]
     assert rates @ [1, -1, -1, 1] == pytest.approx(together, abs=0.2)
+
+
+def test_a_few_patients_with_their_own_course_do_not_distort_everyone_elses():
+    rng = np.random.default_rng(0)
+    columns = np.float32(rng.random((20_000, 2)) < [0.04, 0.5])
+    is_regular, is_ill = columns.T
+    days = np.where(is_regular, rng.uniform(10, 30, 20_000), rng.exponential(200 * np.exp(-is_ill)))
+    fit = HazardFit.start(KNOTS, np.zeros(2, int), 1)
+    exposure = Exposure.of(KNOTS, np.log1p(days.clip(max=365)), days < 365, np.ones(20_000))
+    fit.improve(sparse.csr_array(columns), exposure, 5)
+    well, ill, regular = fit.model.log_rates(sparse.csr_array(np.float32([[0, 0], [0, 1], [1, 0]])))
+    np.testing.assert_allclose((ill - well)[2:8], 1, atol=0.3)
+    assert regular[2] < well[2] and regular[5] > well[5] + 2  # At 3 days, and at 30.
 
 
 def test_trees_learn_a_hazard_that_no_sum_of_effects_gives():

@@ -11,8 +11,9 @@ from medcas_jax.inputs.vocabulary import Block
 from medcas_jax.methods.contract import Problem
 from medcas_jax.methods.wide import design
 from medcas_jax.methods.wide.design import Design, Record
+from medcas_jax.methods.wide.exposure import Exposure
 from medcas_jax.methods.wide.groups import GroupsFit, Labelled, WideGroups
-from medcas_jax.methods.wide.hazard import Exposure, HazardFit, WideHazard
+from medcas_jax.methods.wide.hazard import HazardFit, WideHazard
 from medcas_jax.methods.wide.path import Views, WidePath
 from medcas_jax.methods.wide.trees import TreeHazard, fit_trees
 from medcas_jax.model.heads import hazard_knots

@@ -1,7 +1,8 @@
 """One cause's hazard as a regression: a score that holds throughout the wait, and one for its first weeks.
 
 The log hazard at the spline's knots is `base + lasting score * scale + early score * tilt`. One score serves
-the whole wait, so every readmission, early or late, informs every risk. Its scale may change slowly.
+the whole wait, so every readmission, early or late, informs every risk. Its scale may change slowly, and
+at the end that line is bent into a `surface`.
 """
 
 import dataclasses
@@ -11,17 +12,16 @@ import numpy as np
 from scipy import sparse
 
 from medcas_jax.methods.neural import base_rates
+from medcas_jax.methods.wide.exposure import Exposure
 from medcas_jax.methods.wide.pairs import find_pairs, with_pairs
+from medcas_jax.methods.wide.surface import QUANTILES, SCALE_SMOOTHING, fit_surface
 from medcas_jax.numerics import shrinkage
 from medcas_jax.numerics.shrinkage import Ridges
 
-_USUAL_DEVIATIONS = (0.25, 0.1)  # Of the log hazard, that one block adds to the lasting and the early score.
-_EARLY_DAYS = 30.0
-_SCALE_SMOOTHING = 100.0  # The precision of each change in scale from one knot to the next.
-_BINS_A_PIECE, _MOST_STEPS, _SHORT_STEP = 3, 8, 0.7
+_USUAL_DEVIATIONS = (0.25, 0.2)  # Of the log hazard, that one block adds to the lasting and the early score.
+_EARLY_DAYS = 20.0
+_MOST_STEPS, _SHORT_STEP = 8, 0.7
 _PAIRS = -1  # Their block.
-_LINK_QUANTILES = (0.0005, 0.2, 0.5, 0.8, 0.95, 0.9995)
-_LINK_SMOOTHING = 10.0  # The precision of each change in the link's slope.
 
 
 class WideHazard(NamedTuple):
@@ -32,56 +32,23 @@ class WideHazard(NamedTuple):
         pairs: (P, 2) columns whose products count too.
         weights: (F + P, 2) of the lasting and the early score.
         bends: (2, Q) quantiles of those scores in training. Beyond them a score is not believed.
-        linked: (2, Q) what each of those counts as. Causes that add up, rather than multiply, bend this line.
-        shapes: (2, K) what each score adds at each knot.
-        base: (K,) the rest of the log hazard.
+        surface: (Q, K) the log hazard at each of those lasting scores.
+        shapes: (2, K) what each score adds at each knot, and `base` the rest, before the surface is bent.
     """
 
     knots: np.ndarray
     pairs: np.ndarray
     weights: np.ndarray
     bends: np.ndarray
-    linked: np.ndarray
+    surface: np.ndarray
     shapes: np.ndarray
     base: np.ndarray
 
     def log_rates(self, columns: sparse.csr_array) -> np.ndarray:
         """(N, K) at the knots."""
-        return self.base + self.link(with_pairs(columns, self.pairs) @ self.weights) @ self.shapes
-
-    def link(self, scores: np.ndarray) -> np.ndarray:
-        return np.column_stack([*map(np.interp, scores.T, self.bends, self.linked)])
-
-
-class Exposure(NamedTuple):
-    """N weighted waits, cut into B bins.
-
-    Attributes:
-        basis: (K, B) each knot's share in each bin.
-        time: (N, B) the time at risk.
-        events: (N, B) where the cause struck.
-    """
-
-    basis: np.ndarray
-    time: np.ndarray
-    events: np.ndarray
-
-    @classmethod
-    def of(
-        cls, knots: np.ndarray, times: np.ndarray, happened: np.ndarray, weights: np.ndarray
-    ) -> "Exposure":
-        edges, basis = base_rates.bins(knots, _BINS_A_PIECE)
-        time = (times[:, None] - edges[:-1]).clip(0, np.diff(edges))
-        events = (np.searchsorted(edges[1:-1], times)[:, None] == np.arange(len(basis))) & happened[:, None]
-        return cls(basis.T, time * weights[:, None], events * weights[:, None])
-
-    def only(self, rows: np.ndarray) -> "Exposure":
-        return Exposure(self.basis, self.time[rows], self.events[rows])
-
-    def log_likelihood(self, log_rates: np.ndarray) -> float:
-        """Of (N, K) log hazards at the knots."""
-        in_bins = log_rates @ self.basis
-        return float(np.sum(self.events * in_bins - self.time * np.exp(in_bins)))
+        lasting, early = (with_pairs(columns, self.pairs) @ self.weights).T
+        bent = np.column_stack([np.interp(lasting, self.bends[0], values) for values in self.surface.T])
+        return bent + early.clip(*self.bends[1, [0, -1]])[:, None] * self.shapes[1]
 
 
 @dataclasses.dataclass
@@ -95,9 +62,15 @@ class HazardFit:
     @classmethod
     def start(cls, knots: np.ndarray, blocks: np.ndarray, scores: int) -> "HazardFit":
         """With 1 of `scores` there is no early one."""
-        shapes, link = np.array([np.ones(len(knots)), 0 * knots]), np.zeros((2, len(_LINK_QUANTILES)))
+        shapes, bends = np.array([np.ones(len(knots)), 0 * knots]), np.zeros((2, len(QUANTILES)))
         model = WideHazard(
-            knots, np.zeros((0, 2), int), np.zeros((len(blocks), 2)), link, link, shapes, 0 * knots
+            knots,
+            np.zeros((0, 2), int),
+            np.zeros((len(blocks), 2)),
+            bends,
+            np.outer(bends[0], knots),
+            shapes,
+            0 * knots,
         )
         return cls(blocks, model, [Ridges.start(len(blocks))] * scores)
 
@@ -148,26 +121,17 @@ class HazardFit:
             self.improve(columns, exposure, 2)
 
     def _bend(self, scores: np.ndarray, exposure: Exposure) -> None:
-        """Fits the lasting score's link. Its mean slope is kept: these rows would make that too steep."""
-        bends = np.quantile(scores, _LINK_QUANTILES, axis=0).T
-        self.model = self.model._replace(bends=bends, linked=bends.copy())
-        score, scale = self.model.link(scores)[:, 0], self.model.shapes[0] @ exposure.basis
-        line, root = (
-            np.vander(score, 2),
-            np.sqrt(self._rebase(self.model.link(scores), exposure) @ scale**2)[:, None],
+        """Fits the surface of the lasting score, with the early score's part as it is."""
+        self._rebase(scores, exposure)
+        model, counts = self.model, exposure.time[:, 0]
+        bends = np.array(
+            [np.quantile(own, QUANTILES, weights=counts, method="inverted_cdf") for own in scores.T]
         )
-        hinges, at_bends = (np.maximum(values[:, None] - bends[0, 1:-1], 0) for values in (score, bends[0]))
-        straight = np.linalg.lstsq(root * line, root * hinges)[0]
-        hinges, at_bends = hinges - line @ straight, at_bends - np.vander(bends[0], 2) @ straight
-        amounts = np.zeros(hinges.shape[1])
-        for _ in range(3):
-            expected = self._rebase(self.model.link(scores), exposure)
-            curvature = hinges.T * (expected @ scale**2) @ hinges + _LINK_SMOOTHING * np.eye(len(amounts))
-            amounts += np.linalg.solve(
-                curvature, (exposure.events - expected) @ scale @ hinges - _LINK_SMOOTHING * amounts
-            )
-            self.model.linked[0] = np.maximum.accumulate(bends[0] + at_bends @ amounts)
-        self._rebase(self.model.link(scores), exposure)
+        lasting, early = scores.clip(bends[:, 0], bends[:, -1]).T
+        time = exposure.time * np.exp(early[:, None] * (model.shapes[1] @ exposure.basis))
+        start = np.array([model.base, model.shapes[0]])
+        surface = fit_surface(lasting, bends[0], start, exposure._replace(time=time))
+        self.model = model._replace(bends=bends, surface=surface)
 
     def _rebase(self, scores: np.ndarray, exposure: Exposure) -> np.ndarray:
         """Fits the base to these scores, and returns the (N, B) events that are then expected."""
@@ -181,7 +145,7 @@ class HazardFit:
         """Takes a step in the lasting score's scale, and sets the tilt at right angles to it."""
         expected, basis, scale = self._rebase(scores, exposure), exposure.basis, self.model.shapes[0]
         centred = scores[:, :1] - scores[:, 0] @ expected / expected.sum(axis=0)
-        penalty = _SCALE_SMOOTHING * base_rates.roughness(len(scale))
+        penalty = SCALE_SMOOTHING * base_rates.roughness(len(scale))
         slope = basis @ np.sum((exposure.events - expected) * centred, axis=0) - penalty @ scale
         curvature = basis * np.sum(expected * centred**2, axis=0) @ basis.T + penalty + np.eye(len(scale))
         shares = basis @ expected.sum(axis=0) / expected.sum()

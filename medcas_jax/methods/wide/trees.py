@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from medcas_jax.methods.neural import base_rates
-from medcas_jax.methods.wide.hazard import Exposure
+from medcas_jax.methods.wide.exposure import Exposure
 
 # Deep trees on samples, so that they err in other ways than the regression that they are blended with. One
 # thread gives the same trees on any machine, and does not spin while the network has the other cores.
