@@ -59,7 +59,7 @@ _LOG_CHANCES = np.where(_PRIORS.max(axis=0) == 1, 0, np.log(len(DEVIATIONS) / _P
 def covariance(columns: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
     """The (F, F) covariance of the columns, with each row counted by its weight."""
     shares = weights / weights.sum()
-    mean, total = np.float32(columns.T @ shares), np.zeros((columns.shape[1],) * 2, np.float32)
+    mean, total = columns.T @ shares.astype(np.float32), np.zeros((columns.shape[1],) * 2, np.float32)
     for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(shares), _ROWS_AT_ONCE)):
         centred = (columns[rows].toarray() - mean) * np.sqrt(shares[rows, None], dtype=np.float32)
         total += centred.T @ centred

@@ -14,6 +14,7 @@ from medcas_jax.settings import Count, Positive
 _NUMBER_SCALE = 0.5  # A number then varies about as much as a common group.
 _MOST_SCORE, _NO_STEP = 2.0, 4.0
 _MOST_GROUPS, _MOST_CURVES, _FEWEST_ROWS = 300, 24, 20
+_MOST_ROWS, _ROWS_AT_ONCE = 150_000, 20_000  # To choose the columns from, and to make them of.
 _STEP_QUANTILES = (0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92)
 NOW, EVER, RECENT, NEW, CODES, STEPS, SQUARES = range(len(Block), len(Block) + 7)
 """The blocks that follow those of `Block`."""
@@ -57,7 +58,7 @@ class Record(NamedTuple):
     codes: sparse.csr_array
     numbers: np.ndarray
 
-    def only(self, kept: np.ndarray) -> "Record":
+    def only(self, kept: np.ndarray | slice) -> "Record":
         return Record(*(part[kept] for part in self))
 
 
@@ -108,7 +109,7 @@ def read(stays: EncodedStays, rows: np.ndarray, blocks: np.ndarray, memory: Memo
         *(np.log1p(np.diff(matrix.indptr)) for matrix in (now, counts)),
         position == 0,
     ]
-    numbers = np.column_stack([features, *history]).astype(np.float32)
+    numbers = np.hstack([features, np.column_stack(history)], dtype=np.float32)
     recent, new = summed(fading, groups).minimum(1), summed(fading, new) + new_now
     return Record(now, counts, recent, new, back + 1, codes, numbers)
 
@@ -136,6 +137,8 @@ class Design(NamedTuple):
     @classmethod
     def learn(cls, record: Record, blocks: np.ndarray, outcome: np.ndarray) -> Self:
         """Where the numbers are many, those that go most with the (N,) `outcome` get the curves."""
+        sample = slice(None, None, len(outcome) // _MOST_ROWS + 1)
+        record, outcome = record.only(sample), outcome[sample]
         numbers = np.ma.masked_invalid(record.numbers)
         is_flag = ((numbers == 0) | (numbers == 1)).filled(True).all(axis=0)
         deviations = numbers.std(axis=0, dtype=float).filled(0)
@@ -171,10 +174,19 @@ class Design(NamedTuple):
 
     def matrix(self, record: Record) -> sparse.csr_array:
         """Rows by the columns that are kept."""
-        parts = _columns(
-            record, _scores(record, self.centres, self.scales, self.limit), self.curved, self.thresholds
+
+        def piece(record: Record) -> sparse.csr_array:
+            scores = _scores(record, self.centres, self.scales, self.limit)
+            parts = _columns(record, scores, self.curved, self.thresholds)
+            whole = sparse.hstack(parts, "csr", np.float32)[:, self.kept]
+            return sparse.csr_array((whole.data, *sparse.safely_cast_index_arrays(whole)), whole.shape)
+
+        if len(record.stays) <= _ROWS_AT_ONCE:
+            return piece(record)
+        firsts = range(0, len(record.stays), _ROWS_AT_ONCE)
+        return sparse.vstack(
+            [piece(record.only(slice(first, first + _ROWS_AT_ONCE))) for first in firsts], "csr"
         )
-        return sparse.hstack(parts, "csr", np.float32)[:, self.kept]
 
     def plain(self, columns: sparse.csr_array) -> sparse.csr_array:
         """A `matrix` without its steps and squares, which trees find for themselves."""

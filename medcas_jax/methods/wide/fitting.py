@@ -20,6 +20,7 @@ from medcas_jax.model.heads import hazard_knots
 from medcas_jax.records.weights import stay_weights
 
 _MOST_GROUPS, _MOST_CELLS = 1000, 30_000_000  # Past these, the network alone reads the rest.
+_MOST_UNCODED_ROWS = 150_000  # That path reads less, and is fitted while the other holds its memory.
 _REACH = 4  # Waits teach up to so many horizons: who comes back late was at risk early too.
 _SHARES = np.linspace(0, 1, 21)
 _USUAL_CHANGE = 0.05  # The deviation, in log odds or log hazard, that another model is expected to add.
@@ -74,10 +75,12 @@ def fit_path(
     stays = problem.encoded()
     train, validation = (own[stays.has_wait[own]] for own in (problem.train_rows, problem.validation_rows))
     chosen, blocks = np.append(train, validation), problem.vocabulary.feature_blocks()
+    chosen = chosen if coded else chosen[:: len(chosen) // _MOST_UNCODED_ROWS + 1]
     record = design.read(stays, chosen, blocks, memory, coded)
     layout = Design.learn(record, blocks, (stays.cause[chosen] == 0) / (1 + stays.log_days[chosen]))
     is_train, weights = np.arange(len(chosen)) < len(train), stay_weights(problem.cohort)[chosen]
-    rows = _Rows(chosen, is_train, weights, record, layout, layout.matrix(record))
+    columns, record = layout.matrix(record), record._replace(numbers=np.zeros((len(chosen), 0)))
+    rows = _Rows(chosen, is_train, weights, record, layout, columns)
     trials: list[Trial] = []
     readmission, trees, trees_share = _fit_hazard(problem, rows, 0, trials if coded else None, advance)
     death, *_ = _fit_hazard(problem, rows, 1, trials if coded else None, advance)
@@ -105,7 +108,10 @@ def _fit_hazard(
     is_main, whole, trees, share = trials is not None and cause == 0, exposure(knots), None, 0.0
     fit = HazardFit.start(knots, rows.layout.blocks, 2 if is_main else 1)
     if trials is not None:
-        first, held = (columns[is_train], whole.only(is_train)), exposure(within).only(~is_train)
+        first, held = (
+            (_first(columns, is_train.sum()), whole.only(is_train)),
+            exposure(within).only(~is_train),
+        )
         fit.improve(*first, 3 if is_main else 2)
         if is_main:
             fit.add_pairs(*first)
@@ -125,7 +131,8 @@ def _fit_hazard(
 def _try_trees(rows: _Rows, exposure: Exposure, trial: Trial) -> tuple[Trial, TreeHazard | None, float]:
     """The trial with trees blended in, those trees fitted again to all rows, and their share."""
     columns = rows.layout.plain(rows.columns)
-    first, held = ((columns[own], exposure.only(own)) for own in (rows.is_train, ~rows.is_train))
+    first = (_first(columns, rows.is_train.sum()), exposure.only(rows.is_train))
+    held = (columns[~rows.is_train], exposure.only(~rows.is_train))
     trees, rounds = fit_trees(*first, held=held)
     scores = trees.log_rates(held[0])
     if (share := trial.share(scores)) < _LEAST_SHARE:
@@ -182,6 +189,12 @@ def _regress(rows: _Rows, outcomes: sparse.csr_array, kept: np.ndarray, kinds: t
     fit = GroupsFit.start(labelled, commonest, np.flatnonzero(np.isin(blocks, kinds or Block.OWN)), blocks)
     fit.improve(labelled, 4, 3 if kinds else 1)
     return fit
+
+
+def _first(columns: sparse.csr_array, count: int) -> sparse.csr_array:
+    """The first rows, without the copy that slicing makes."""
+    end, shape = columns.indptr[count], (count, columns.shape[1])
+    return sparse.csr_array((columns.data[:end], columns.indices[:end], columns.indptr[: count + 1]), shape)
 
 
 def _labelled(rows: _Rows, outcomes: sparse.csr_array, kept: np.ndarray) -> Labelled:

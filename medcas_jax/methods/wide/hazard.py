@@ -46,7 +46,7 @@ class WideHazard(NamedTuple):
 
     def log_rates(self, columns: sparse.csr_array) -> np.ndarray:
         """(N, K) at the knots."""
-        lasting, early = (with_pairs(columns, self.pairs) @ self.weights).T
+        lasting, early = _times(with_pairs(columns, self.pairs), self.weights).T
         bent = np.column_stack([np.interp(lasting, self.bends[0], values) for values in self.surface.T])
         return bent + early.clip(*self.bends[1, [0, -1]])[:, None] * self.shapes[1]
 
@@ -77,7 +77,7 @@ class HazardFit:
     def improve(self, columns: sparse.csr_array, exposure: Exposure, steps: int) -> None:
         """Takes so many steps. One that is cut short does not count, and has the curvature measured anew."""
         columns = with_pairs(columns, self.model.pairs)
-        scores, covariance = columns @ self.model.weights, None
+        scores, covariance = _times(columns, self.model.weights), None
         for taken in range(_MOST_STEPS if exposure.events.any() else 0):
             if taken == steps:
                 break
@@ -86,9 +86,9 @@ class HazardFit:
                 expected, shape = self._rebase(scores, exposure), self.model.shapes[which] @ exposure.basis
                 curvature, slope = expected @ shape**2, (exposure.events - expected) @ shape
                 covariance = shrinkage.covariance(columns, curvature) if covariance is None else covariance
-                mean, weights = columns.T @ curvature / curvature.sum(), self.model.weights[:, which]
+                mean, weights = _times(columns.T, curvature) / curvature.sum(), self.model.weights[:, which]
                 pull = (
-                    columns.T @ slope
+                    _times(columns.T, slope)
                     - mean * slope.sum()
                     + curvature.sum() * (covariance @ np.float32(weights))
                 )
@@ -96,7 +96,7 @@ class HazardFit:
                     covariance, curvature.sum(), pull[:, None], self.blocks, _USUAL_DEVIATIONS[which], ridges
                 )
                 step = found - weights[:, None]
-                change = columns @ step
+                change = _times(columns, step)
                 length = shrinkage.step_lengths(
                     change - mean @ step, curvature[:, None], step, covariance, ridges
                 )
@@ -153,3 +153,8 @@ class HazardFit:
         scale, tilt = scale / (shares @ scale), np.exp(-np.expm1(self.model.knots) / _EARLY_DAYS)
         tilt -= scale * (shares @ (tilt * scale)) / (shares @ scale**2)
         self.model = self.model._replace(shapes=np.array([scale, tilt]))
+
+
+def _times(columns: sparse.sparray, values: np.ndarray) -> np.ndarray:
+    """The product, in the columns' own precision. SciPy would otherwise copy them all into a higher one."""
+    return (columns @ values.astype(columns.dtype)).astype(float)
