@@ -30,7 +30,7 @@ class Kept(NamedTuple):
             return cls({"": (history.best_epoch or 0, validation_losses(history.curves))})
         groups, time = (np.array(history.curves[f"validation loss on {name}"]) for name in ("groups", "time"))
         return cls(
-            {"For the groups: ": (history.best_epoch, groups), "For the wait: ": (history.time_epoch, time)}
+            {"For the groups, ": (history.best_epoch, groups), "For the wait, ": (history.time_epoch, time)}
         )
 
     @property
@@ -46,7 +46,8 @@ class Kept(NamedTuple):
         )
 
     def describe(self) -> str:
-        text = " ".join(name + _describe(*head) for name, head in self.heads.items())
+        sentences = (name + _describe(*head) for name, head in self.heads.items())
+        text = " ".join(sentence[0].upper() + sentence[1:] for sentence in sentences)
         if self.has_stalled and any(kept for kept, _ in self.heads.values()):
             text += (
                 " The validation loss never fell after epoch 1, so the model may have learned little. "
@@ -57,10 +58,10 @@ class Kept(NamedTuple):
 
 def _describe(kept: int, losses: np.ndarray) -> str:
     if kept == 0:
-        return "No epoch beat the starting weights on validation patients, so those were kept."
+        return "no epoch beat the starting weights on validation patients, so those were kept."
     if len(losses) < kept:
-        return f"Epoch {kept} was kept."
-    text = f"Epoch {kept} of {len(losses)} was kept: its validation loss, {losses[kept - 1]:.3f}, was "
+        return f"epoch {kept} was kept."
+    text = f"epoch {kept} of {len(losses)} was kept: its validation loss, {losses[kept - 1]:.3f}, was "
     if losses[kept - 1] == losses.min():
         return text + "the lowest of any epoch."
     return text + f"above epoch {losses.argmin() + 1}'s {losses.min():.3f} by no more than chance allows."

@@ -176,6 +176,7 @@ def _cascade(stays: pd.DataFrame) -> list[Block]:
     if "parent" in stays:
         caption += (
             " An arc joins each stay to the earlier one that the model thinks set it off, thicker if surer. "
+            "If none did, it goes to the one before. "
             "A larger dot weighs more in this forecast. This describes the model, and does not prove a cause."
         )
         attention = stays["attention"]

@@ -77,7 +77,7 @@ def test_each_head_keeps_its_own_best_epoch(prepared, caplog):
     params, history = loop.train(course._replace(validate=validate, apart=True), start())
     assert (history.best_epoch, history.time_epoch) == (4, 1)
     np.testing.assert_equal(params, {**seen[4], loop.FOR_TIME: seen[1]})
-    assert "For the wait: Epoch 1 of 4" in caplog.text and "WARNING" not in caplog.text
+    assert "For the wait, epoch 1 of 4" in caplog.text and "WARNING" not in caplog.text
 
 
 @pytest.mark.parametrize(("start_loss", "said"), [(9, "never fell after epoch 1"), (1, "No epoch beat")])
