@@ -73,6 +73,7 @@ def refine(
     blocks: np.ndarray,
     usual: float,
     ridges: Ridges,
+    most_freedom: float = np.inf,
 ) -> tuple[np.ndarray, Ridges]:
     """The (F, K) posterior means of K regressions whose log likelihoods are quadratic, and better ridges.
 
@@ -83,6 +84,7 @@ def refine(
         blocks: (F,) whole numbers. The features of a block share a prior.
         usual: The deviation that one block is expected to add to a score.
         ridges: `Ridges.start`, or what a similar problem gave.
+        most_freedom: The priors are narrowed until they leave about so many degrees of freedom.
     """
     curvature, spreads = np.float32(information) * covariance, np.diag(covariance) / usual**2
     weights = _solve(curvature, ridges.means, pull, np.zeros(pull.shape))
@@ -105,6 +107,9 @@ def refine(
                 ridges, _ridges_of(precision[own], shift[own], spreads[own].sum()), strict=True
             ):
                 old[own] = old[own] ** (1 - _STEP) * new**_STEP
+        known = np.diag(curvature)[:, None]
+        excess = max(1.0, np.sum(known / (known + ridges.means)) / most_freedom)
+        ridges = Ridges(*(excess * part for part in ridges))
         weights = _solve(curvature, ridges.means, pull, weights)
     return weights, ridges
 

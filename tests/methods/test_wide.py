@@ -94,6 +94,15 @@ def test_a_few_patients_with_their_own_course_do_not_distort_everyone_elses():
     assert regular[2] < well[2] and regular[5] > well[5] + 2  # At 3 days, and at 30.
 
 
+def test_a_few_deaths_among_many_columns_do_not_make_the_fit_run_away():
+    """Without the limit on its degrees of freedom, this one's scores of death span about 90."""
+    hospital = draw_hospital(58, 150, whole_record=True)
+    cohort = load_cohort(hospital.records, covariates=hospital.covariates, events=hospital.events)
+    problem = Problem.of(cohort, np.repeat(list(Split), [132, 18, 0]), 0)
+    wide, _ = fitting.fit_path(problem, MEMORY, True, lambda: None)
+    assert np.ptp(wide.death.surface, axis=0).max() < 4
+
+
 def test_trees_learn_a_hazard_that_no_sum_of_effects_gives():
     rng = np.random.default_rng(0)
     values = np.float32(rng.normal(size=(9000, 8)))

@@ -21,6 +21,9 @@ from medcas_jax.numerics.shrinkage import Ridges
 _USUAL_DEVIATIONS = (0.25, 0.2)  # Of the log hazard, that one block adds to the lasting and the early score.
 _EARLY_DAYS = 20.0
 _MOST_STEPS, _SHORT_STEP = 8, 0.7
+_LONGEST_CHANGE = 4.0  # Of any row's score in one step. Past it a few rows take all the curvature.
+# With few events, one in a rare column passes for a huge effect. The priors widen, and the fit runs away.
+_EVENTS_A_WEIGHT = 10.0
 _PAIRS = -1  # Their block.
 
 
@@ -78,6 +81,7 @@ class HazardFit:
         """Takes so many steps. One that is cut short does not count, and has the curvature measured anew."""
         columns = with_pairs(columns, self.model.pairs)
         scores, covariance = _times(columns, self.model.weights), None
+        freedom = exposure.events.sum() / _EVENTS_A_WEIGHT
         for taken in range(_MOST_STEPS if exposure.events.any() else 0):
             if taken == steps:
                 break
@@ -93,13 +97,20 @@ class HazardFit:
                     + curvature.sum() * (covariance @ np.float32(weights))
                 )
                 found, ridges = shrinkage.refine(
-                    covariance, curvature.sum(), pull[:, None], self.blocks, _USUAL_DEVIATIONS[which], ridges
+                    covariance,
+                    curvature.sum(),
+                    pull[:, None],
+                    self.blocks,
+                    _USUAL_DEVIATIONS[which],
+                    ridges,
+                    freedom,
                 )
                 step = found - weights[:, None]
                 change = _times(columns, step)
                 length = shrinkage.step_lengths(
                     change - mean @ step, curvature[:, None], step, covariance, ridges
                 )
+                length = np.minimum(length, _LONGEST_CHANGE / (np.abs(change - mean @ step).max() + 1e-9))
                 weights += step @ length
                 scores[:, which] += change @ length
                 self.ridges[which] = ridges
