@@ -38,7 +38,7 @@ def find_pairs(columns: sparse.csr_array, slope: np.ndarray, curvature: np.ndarr
         first, second = np.unravel_index(scores.argmax(), scores.shape)
         if scores[first, second] < 2 * np.log(is_tried.sum() / 2) + _MARGIN:
             break
-        found.append((tried[first], tried[second]))
+        found.append((int(tried[first]), int(tried[second])))
         slope = slope - curvature * means[np.int8(3 - 2 * flags[:, first] - flags[:, second]), first, second]
     return np.array(found, int).reshape(-1, 2)
 
