@@ -17,7 +17,7 @@ Reasons = int | Literal["auto", "all", "each"]
 codes; `auto` is as many as a few seconds allow."""
 
 BUDGET_STAYS = 750_000
-_QUADRATIC_FROM_STAYS = 500  # In a longer history, attention takes most of a forecast's time.
+_QUADRATIC_FROM_STAYS = 500  # In a longer history, the attention of format 1 takes most of the time.
 _SMALLEST_CODE_EFFECT = 5e-5
 # An effect matters from half a percentage point, or from a twentieth of a low risk if it shows as 0.1 point.
 _MATTERS, _MATTERS_SHARE, _SHOWS = 0.005, 0.05, 0.0005
