@@ -97,6 +97,10 @@ def _trainers(problem: Problem, compiled: bool) -> tuple[dict[str, Iterator[None
 
     torch.set_flush_denormal(True)
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda":  # Ours gives one result for one seed there too.
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False
     course, state, base = registry.get_method("medcas", "paper").prepare(problem)  # type: ignore[attr-defined]
     vocabulary, visits = problem.vocabulary, encoding.encode(problem.cohort, problem.vocabulary)
     buckets = torch_peer.buckets(visits, problem.train_rows, vocabulary.num_targets, device)
@@ -145,7 +149,7 @@ def gradients(values: flags.FlagValues, _folder: Path) -> Iterator[dict[str, Any
         for name in ("", "encode", "decode", "edge_products"):
             plain = {name: staticmethod(getattr(Kernels(), name))} if name else {}
             kernels = type("Mixed", (Kernels,), plain)(*dataclasses.astuple(fastest_kernels()))
-            bench = method.workbench(problem, kernels, shards=1)  # type: ignore[attr-defined]
+            bench = method.workbench(problem, kernels, batching.Layout())  # type: ignore[attr-defined]
             sides[f"autodiff of {name}" if name else "written out"] = _gradient_timer(bench)
         turns = [{name: side() for name, side in sides.items()} for _ in range(4)]
         yield {"shape": shape, **pd.DataFrame(turns).min().round(1)}

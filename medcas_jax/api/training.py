@@ -30,6 +30,7 @@ from medcas_jax.runs.run import origin_of_cohort
 from medcas_jax.settings import Range, Seed, checked
 from medcas_jax.storage import output
 from medcas_jax.storage.output import Out
+from medcas_jax.training.batching import Layout
 
 _log = logging.getLogger(__name__)
 
@@ -164,7 +165,7 @@ def workbench(
         raise UserError(f"{model} is not a network. Choose MEDCAS, an ablation or a network baseline.")
     cohort = as_cohort(data, options)
     problem = Problem.of(cohort, split_patients(cohort, seed), seed)
-    return method.workbench(problem, Kernels(), shards=1)
+    return method.workbench(problem, Kernels(), Layout())
 
 
 def _encoder_of(cohort: Cohort) -> dict[str, Any]:

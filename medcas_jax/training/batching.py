@@ -1,5 +1,6 @@
 """Encoded visits as batches of one to four fixed shapes."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,31 @@ from medcas_jax.training import packing
 
 # A batch to forecast fits a CPU's cache, or is wide enough to keep an accelerator busy.
 _CPU_FORECAST_VISITS, _ACCELERATOR_FORECAST_VISITS = 2048, 16_384
+_FEWEST_VISITS_TO_CUT = 768
 _USUAL_CODES = 8  # A forecast has room for so many a visit, so that a fuller grid is no new shape.
+
+
+class Layout(NamedTuple):
+    """How devices take a batch. Where there are pieces, their size does not change whom a batch holds.
+
+    Attributes:
+        shards: Devices that share each piece.
+        piece_visits: The most visits that a device takes at once, unless one row is longer. `None` if a batch
+            must be taken whole.
+        lanes: Pieces that are worth having for their own sake, since they can be taken side by side.
+    """
+
+    shards: int = 1
+    piece_visits: int | None = None
+    lanes: int = 1
+
+    def pieces(self, rows: int, steps: int) -> int:
+        """How many to cut a batch of so many rows into."""
+        rows = math.ceil(rows / self.shards)
+        if self.piece_visits is None or rows * steps < _FEWEST_VISITS_TO_CUT:
+            return 1
+        pieces = min(rows, self.lanes * math.ceil(rows * steps / self.piece_visits / self.lanes))
+        return math.ceil(rows / math.ceil(rows / pieces))
 
 
 class Lot(NamedTuple):
@@ -38,6 +63,13 @@ class Lot(NamedTuple):
         """Lots of one shape share a compiled program."""
         return (*self.rows.shape[:2], self.steps, self.extras, self.edges, self.next_groups)
 
+    def pieces(self, devices: int) -> list["Lot"]:
+        """Lots of one shard for each device, which together are this one."""
+        return [self._replace(rows=rows) for rows in np.split(self.rows, len(self.rows) // devices)]
+
+
+_WHOLE = Layout()
+
 
 class TrainingBatches:
     """Deals training patients into batches, afresh for each epoch.
@@ -57,7 +89,7 @@ class TrainingBatches:
         *,
         batch_visits: int,
         epochs: int,
-        shards: int = 1,
+        layout: Layout = _WHOLE,
         weights: np.ndarray | None = None,
         graph: str | None = None,
         rounded: bool = False,
@@ -69,12 +101,13 @@ class TrainingBatches:
             rows: Rising stay numbers.
             batch_visits: The most visits in a batch, unless one history is longer.
             epochs: How often the data will be seen, which decides how many shapes are worth compiling.
-            shards: Devices that share a batch. It does not change which patients a batch holds.
-            weights: How much each stay counts. Without them, each patient counts equally (Eq. 13).
+            layout: How devices take a batch.
+            weights: How much each stay counts. Without them, each patient counts equally (Eq. 13), and
+                batches that can be cut hold equal numbers of patients: `batch_visits` is then their mean.
             graph: Whose edges the graph loss gets: `own` visits, `random` ones, or none.
             rounded: Whether to pad to round sizes, which pays where compiling outlasts the steps.
         """
-        self._visits, self._shards, self._graph, self._rounded = visits, shards, graph, rounded
+        self._visits, self._layout, self._graph, self._rounded = visits, layout, graph, rounded
         firsts, lengths = _histories(visits, rows)
         ends = np.append(np.flatnonzero(visits.position == 0), len(visits.position))
         totals = ends[np.searchsorted(ends, firsts, side="right")] - firsts
@@ -83,13 +116,20 @@ class TrainingBatches:
         if graph == "own":
             self._after[firsts + lengths - 1] = totals - lengths
         order = np.random.default_rng(0).permutation(len(firsts))
+        self.visits = int(lengths.sum())
+
+        def width(packed: np.ndarray) -> int:
+            if weights is not None or layout.piece_visits is None:
+                return batch_visits // packed.shape[1]
+            share = np.sum(visits.position[packed[packed >= 0]] == 0) / len(firsts)
+            return math.ceil(len(packed) / max(1, round(share * self.visits / batch_visits)))
+
         self._shelves = [
-            self._shelve(packed, max(1, batch_visits // packed.shape[1]))
+            self._shelve(packed, max(1, width(packed)))
             for packed in packing.pack_for_training(
                 firsts[order], lengths[order], batch_visits, epochs, rounded
             )
         ]
-        self.visits = int(lengths.sum())
         self.steps_per_epoch = sum(bands.shape[1] for bands, *_ in self._shelves)
         self.weights = np.zeros(len(visits.position), np.float32)
         if weights is None:
@@ -101,13 +141,13 @@ class TrainingBatches:
     def epoch(self, seed: int, epoch: int) -> list[Lot]:
         rng = np.random.default_rng([seed, epoch])
         lots = []
-        for bands, *sizes in self._shelves:
+        for bands, places, *sizes in self._shelves:
             order = rng.random(bands.shape[:2]).argsort(axis=1)
             dealt = np.take_along_axis(bands, order[..., None], axis=1).swapaxes(0, 1)
             if self._graph == "random":
                 steps = sizes[0]
                 dealt[..., steps:] = self._like(dealt[..., :steps], rng)
-            lots += [Lot(_share(rows, self._shards), *sizes) for rows in dealt]
+            lots += [Lot(np.where(places[..., None] < 0, -1, rows[places]), *sizes) for rows in dealt]
         return [lots[index] for index in rng.permutation(len(lots))]
 
     def build(self, lot: Lot) -> Batch:
@@ -118,21 +158,33 @@ class TrainingBatches:
         return batch
 
     def _shelve(self, rows: np.ndarray, width: int) -> tuple[Any, ...]:
-        """Sorts a shape's rows into (width, batches, T + X) bands, and gives the sizes of their `Lot`s."""
+        """Sorts a shape's rows into (width, batches, T + X) bands.
+
+        Returns:
+            Those; the (shards, R) band of each place in a `Lot`, or -1; and a `Lot`'s sizes.
+        """
         steps, batches = rows.shape[1], -(-len(rows) // width)
         width = min(width, self._round(-(-len(rows) // batches)))
+        shards = self._layout.shards * self._layout.pieces(width, steps)
         rows = np.hstack([rows, rows if self._graph == "random" else self._trailing(rows)])
         rows = np.vstack([rows, np.full((width * batches - len(rows), rows.shape[1]), -1, rows.dtype)])
         loads = _code_counts(self._visits, rows).sum(axis=1)
         order = np.argsort(loads, kind="stable").reshape(width, batches)
 
+        places = _share(np.arange(width), shards)
+        if shards > self._layout.shards * self._layout.lanes:
+            # Attention reads as far back as a piece's longest history, so like rows go together.
+            pairs = (self._visits.position[rows[:, :steps]] * (rows[:, :steps] >= 0)).sum(axis=1)
+            places = np.append(np.argsort(pairs[order].sum(axis=1)), places[places < 0]).reshape(shards, -1)
+
         def bound(counts: np.ndarray) -> int:
-            return int(_share(counts[order].max(axis=1), self._shards, 0).sum(axis=1).max())
+            return int(np.append(counts[order].max(axis=1), 0)[places].sum(axis=1).max())
 
         extras = bound((rows[:, steps:] >= 0).sum(axis=1))
-        extras = max(extras, width * steps // self._shards) if self._rounded else extras
+        extras = max(extras, width * steps // shards) if self._rounded else extras
         next_groups = bound(_next_group_counts(self._visits, rows[:, :steps]).sum(axis=1))
-        return rows[order], steps, *map(self._round, (extras, max(1, bound(loads)), max(1, next_groups)))
+        sizes = map(self._round, (extras, max(1, bound(loads)), max(1, next_groups)))
+        return rows[order], places, steps, *sizes
 
     def _round(self, size: int) -> int:
         return round_up(size, 2) if self._rounded else size
@@ -244,9 +296,9 @@ def _histories(visits: EncodedStays, rows: np.ndarray) -> tuple[np.ndarray, np.n
     return firsts[is_last], visits.position[rows[is_last]].astype(int) + 1
 
 
-def _share(rows: np.ndarray, shards: int, fill: int = -1) -> np.ndarray:
+def _share(rows: np.ndarray, shards: int) -> np.ndarray:
     """Deals (R, ...) rows in turn to (shards, R', ...), with empty rows to make them even."""
-    rows = np.concatenate([rows, np.full((-len(rows) % shards, *rows.shape[1:]), fill, rows.dtype)])
+    rows = np.concatenate([rows, np.full((-len(rows) % shards, *rows.shape[1:]), -1, rows.dtype)])
     return rows.reshape(-1, shards, *rows.shape[1:]).swapaxes(0, 1)
 
 

@@ -20,6 +20,7 @@ _FEW_VISITS, _MANY_VISITS = 16_000, 400_000
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # More of a step stays in the cache.
     # YNNPACK's matrix products are the fastest; its reductions write out what XLA would fuse.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }

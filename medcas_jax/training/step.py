@@ -36,49 +36,56 @@ class Schedule(NamedTuple):
     seed: Any
 
 
+class Gradients(NamedTuple):
+    """The gradient of the total loss, and its parts as in `Losses`. Those of a batch's pieces add up."""
+
+    params: Any
+    losses: Array
+
+
 def initial_state(params: Any, annealed: bool) -> State:
     moments = _optimiser(annealed, 0.0, 0.0).init(params)
     return State(params, moments, jnp.zeros((), jnp.int32), jnp.zeros(len(Losses())))
 
 
 def gradients(
-    loss: LossFunction, params: Any, batch: Batch, constants: Any, seed: Array
-) -> tuple[Array, Any]:
-    """The losses and the gradient of their total, summed over devices."""
+    loss: LossFunction, batch: Batch, state: State, constants: Any, schedule: Schedule, pieces: Any = 1
+) -> Gradients:
+    """The gradients on this device's shard of one of a batch's `pieces`, summed over devices."""
 
     def total(params: Any) -> tuple[Array, Array]:
-        losses = loss(params, batch, constants, seed)
-        parts = jnp.array(losses._replace(penalty=losses.penalty / jax.device_count()))
+        losses = loss(params, batch, constants, schedule.seed + state.step.astype(jnp.uint32))
+        parts = jnp.array(losses._replace(penalty=losses.penalty / (pieces * jax.device_count())))
         return parts.sum(), parts
 
-    grads, parts = jax.grad(total, has_aux=True)(params)
-    return devices.total((parts, grads))
+    return devices.total(Gradients(*jax.grad(total, has_aux=True)(state.params)))
+
+
+def update(annealed: bool, found: Gradients, state: State, schedule: Schedule) -> State:
+    """Moves the weights.
+
+    Args:
+        annealed: Whether to use AdamW with a warm-up and a cosine fall. If not, it is the paper's Adam at a
+            fixed rate, with the decay as the coefficient of half the squared weights in the loss.
+        found: On a whole batch.
+        state: Weights and moments.
+        schedule: The rates.
+    """
+    rate = schedule.learning_rate
+    if annealed:
+        progress = (state.step + 1) / schedule.total_steps
+        rate *= jnp.minimum(progress / _WARM_UP, 1.0) * optax.cosine_decay_schedule(1.0, 1, _FLOOR)(progress)
+    optimiser = _optimiser(annealed, rate, schedule.weight_decay)
+    updates, moments = optimiser.update(found.params, state.moments, state.params)
+    params = optax.apply_updates(state.params, updates)
+    return State(params, moments, state.step + 1, state.loss + found.losses)
 
 
 def train_step(
     loss: LossFunction, annealed: bool, batch: Batch, state: State, constants: Any, schedule: Schedule
 ) -> State:
-    """Takes one step.
-
-    Args:
-        loss: The model's losses.
-        annealed: Whether to use AdamW with a warm-up and a cosine fall. If not, it is the paper's Adam at a
-            fixed rate, with the decay as the coefficient of half the squared weights in the loss.
-        batch: This device's shard.
-        state: Weights and moments.
-        constants: Passed to `loss`.
-        schedule: The rates.
-    """
-    seed = schedule.seed + state.step.astype(jnp.uint32)
-    parts, grads = gradients(loss, state.params, batch, constants, seed)
-    rate = schedule.learning_rate
-    if annealed:
-        progress = (state.step + 1) / schedule.total_steps
-        rate *= jnp.minimum(progress / _WARM_UP, 1.0) * optax.cosine_decay_schedule(1.0, 1, _FLOOR)(progress)
-    updates, moments = _optimiser(annealed, rate, schedule.weight_decay).update(
-        grads, state.moments, state.params
-    )
-    return State(optax.apply_updates(state.params, updates), moments, state.step + 1, state.loss + parts)
+    """Takes one step on a batch that is in one piece."""
+    return update(annealed, gradients(loss, batch, state, constants, schedule), state, schedule)
 
 
 def _optimiser(annealed: bool, rate: Any, decay: Any) -> optax.GradientTransformation:

@@ -9,18 +9,19 @@ from medcas_jax.methods.contract import Problem
 from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.methods.neural.workbench import Workbench
 from medcas_jax.model.gradients import Kernels
+from medcas_jax.training.batching import Layout
 
 
 @dataclasses.dataclass(frozen=True)
 class NextVisitMethod(NetworkMethod):
     """A network that has no use for a censored wait, and so is given only the stays with a next visit."""
 
-    def workbench(self, problem: Problem, kernels: Kernels, shards: int) -> Workbench:
+    def workbench(self, problem: Problem, kernels: Kernels, layout: Layout) -> Workbench:
         has_next = problem.cohort.stays["next_stay"].to_numpy() >= 0
         train, validation = (rows[has_next[rows]] for rows in (problem.train_rows, problem.validation_rows))
         require_returns(problem, train, validation)
         return super().workbench(
-            problem._replace(train_rows=train, validation_rows=validation), kernels, shards
+            problem._replace(train_rows=train, validation_rows=validation), kernels, layout
         )
 
 

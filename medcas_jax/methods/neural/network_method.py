@@ -21,6 +21,7 @@ from medcas_jax.inputs.encoding import EncodedStays
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.contract import Fitted, Params, Problem
 from medcas_jax.methods.neural import base_rates, programs, waits
+from medcas_jax.methods.neural.stepping import Stepper, fastest_layout
 from medcas_jax.methods.neural.workbench import Workbench
 from medcas_jax.model.gradients import Kernels
 from medcas_jax.model.network import BaseRates, Batch, Outputs, Sizes
@@ -31,7 +32,7 @@ from medcas_jax.settings import Count, NonNegative, Positive
 from medcas_jax.training import batching, devices, loop, step
 
 _BASE = "base_rates"
-_CPU_BLOCK_PAIRS, _USUAL_CALLS = 128, 15
+_CPU_BLOCK_PAIRS, _USUAL_CALLS = 256, 15
 # An annealed training is meant to end at its best. A few validation patients cannot overrule that by chance:
 # an earlier epoch must beat it by this much loss, summed over them.
 _CHANCE_NATS = 40.0
@@ -107,8 +108,8 @@ class NetworkMethod:
         params, history = loop.train(course, state, scratch)
         return Fitted(traverse_util.flatten_dict({**params, _BASE: base._asdict()}, sep="/"), history)
 
-    def workbench(self, problem: Problem, kernels: Kernels, shards: int) -> Workbench:
-        """Builds the network, and batches the problem for so many devices."""
+    def workbench(self, problem: Problem, kernels: Kernels, layout: batching.Layout) -> Workbench:
+        """Builds the network, and batches the problem. An annealed training's batches are small and whole."""
         stays, training = problem.encoded(), self.training
         rows, validation_rows = (r[stays.has_wait[r]] for r in (problem.train_rows, problem.validation_rows))
         if not len(rows) or not len(validation_rows):
@@ -121,7 +122,7 @@ class NetworkMethod:
             rows,
             batch_visits=batch_visits,
             epochs=epochs,
-            shards=shards,
+            layout=batching.Layout(layout.shards) if training.annealed else layout,
             weights=weights if sizes.gives_risks or training.annealed else None,
             graph=self.edges,
             rounded=training.annealed,
@@ -141,7 +142,7 @@ class NetworkMethod:
 
     def prepare(self, problem: Problem, name: str = "") -> tuple[loop.Course, step.State, BaseRates]:
         """Batches the problem and compiles its programs."""
-        bench, training = self.workbench(problem, fastest_kernels(), jax.device_count()), self.training
+        bench, training = self.workbench(problem, fastest_kernels(), fastest_layout()), self.training
         network, base, batches, epochs = bench.network, bench.base_rates, bench.training, bench.epochs
         held = [devices.split(batch, keep=True) for batch in bench.validation_batches(jax.device_count())]
         seeds = np.random.SeedSequence(problem.seed).generate_state(2)
@@ -157,33 +158,21 @@ class NetworkMethod:
             losses = [program(batch, params, constants)[1] for batch in held]
             return np.sum(losses, (0, 1), float)
 
-        examples = {lot.shape: lot for lot in batches.epoch(problem.seed, 0)}
         start = (np.array([0, seeds[1]], np.uint32), bench.example(), base)
         # Tracing holds the interpreter's lock and compiling does not, so programs compile side by side.
         with ThreadPoolExecutor() as pool:
             lowered = programs.initialise(network, training.annealed).lower(*start)
             shapes, initialise = devices.like_replicated(lowered.out_info), pool.submit(lowered.compile)
-            program = programs.train_step(
-                network, training.annealed, devices.effort_for(epochs * batches.visits)
-            )
-            steps = {
-                shape: pool.submit(
-                    program.lower(devices.split(batches.build(lot)), shapes, constants, schedule).compile
-                )
-                for shape, lot in examples.items()
-            }
+            stepper = Stepper(bench, training.annealed, shapes, constants, schedule, pool)
             state = initialise.result()(*start)
             validate(state.params)
-
-        def take_step(lot: batching.Lot, state: step.State) -> step.State:
-            return steps[lot.shape].result()(devices.split(batches.build(lot)), state, constants, schedule)
 
         course = loop.Course(
             name=name,
             epochs=epochs,
             tolerance=_CHANCE_NATS / bench.validation_weights.sum() if training.annealed else 0.0,
             lots=lambda epoch: batches.epoch(problem.seed, epoch),
-            step=take_step,
+            step=stepper,
             validate=validate,
             apart=training.annealed,
         )

@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from medcas_jax.model import point_process
@@ -34,6 +35,25 @@ def train_step(network: nn.Module, annealed: bool, effort: int) -> Any:
     """(batch, state, base, schedule) -> state."""
     function = functools.partial(step.train_step, functools.partial(losses, network), annealed)
     return devices.compile_over_shards(function, gather=False, donate=(1,), effort=effort)
+
+
+@_cached
+def gradients(network: nn.Module, effort: int) -> Any:
+    """(piece, state, base, schedule, pieces) -> `Gradients`."""
+    function = functools.partial(step.gradients, functools.partial(losses, network))
+    return devices.compile_over_shards(function, gather=False, effort=effort)
+
+
+@_cached
+def update(annealed: bool, effort: int) -> Any:
+    """(gradients, state, schedule) -> state."""
+    return devices.jit(functools.partial(step.update, annealed), effort, donate_argnums=1)
+
+
+@_cached
+def add(effort: int) -> Any:
+    """(gradients, gradients) -> their sum."""
+    return devices.jit(optax.tree.add, effort, donate_argnums=0)
 
 
 @_cached
