@@ -182,16 +182,25 @@ def whole(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
         }
 
 
-def default(_values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
-    """`train_medcas` with its defaults: the demo twice, ten times the patients, and long histories."""
+def default(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
+    """`train_medcas` with its defaults: with nothing compiled, again, and then with 1% more patients."""
     yield {"data": "demo", **_train(folder, "demo")}
-    yield {"data": "demo, cached", **_train(folder, "demo")}
-    for name, frame in {
-        "10,000 patients": lambda: simulate_hospital(10_000),
-        "100,000 patients": lambda: simulate_hospital(100_000),
-        "hf": lambda: records("hf"),
-    }.items():
-        yield {"data": name, **_train(folder, name, f"--data={_written(frame(), folder)}")}
+    for patients in map(int, values.patients):
+        more = simulate_hospital(round(1.01 * patients), seed=9)
+        first = more[more["patient_id"].isin(more["patient_id"].unique()[:patients])]
+        for name, frame in {"first": first, "again": first, "1% more": more}.items():
+            data = f"--data={_written(frame, folder)}"
+            yield {"patients": patients, "run": name, **_train(folder, str(patients), data)}
+
+
+def analyst(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
+    """Seconds for `train_medcas`, with nothing compiled, and for each of `benchmarks.analyst`'s scripts."""
+    for patients in map(int, values.patients):
+        data = f"--data={_written(simulate_hospital(patients, seed=9), folder)}"
+        row = {"patients": patients, **_train(folder, f"analyst {patients}", data)}
+        for learner in ("logistic", "xgboost"):
+            row[learner] = _run(folder, "-m", "benchmarks.analyst", data, f"--learner={learner}")["seconds"]
+        yield row
 
 
 def start_up(_values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
@@ -231,6 +240,7 @@ def _run(folder: Path, *arguments: Any, cache: str = "", check: bool = True) -> 
 PARTS: dict[str, Callable[[flags.FlagValues, Path], Iterator[dict[str, Any]]]] = {
     "start_up": start_up,
     "default": default,
+    "analyst": analyst,
     "whole": whole,
     "steady": steady,
     "gradients": gradients,
@@ -240,6 +250,7 @@ PARTS: dict[str, Callable[[flags.FlagValues, Path], Iterator[dict[str, Any]]]] =
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list("parts", list(PARTS), "Which parts.", flag_values=values)
     flags.DEFINE_list("shapes", list(_SHAPES), "For steady, whole and gradients.", flag_values=values)
+    flags.DEFINE_list("patients", ["3000", "12000"], "For default and analyst.", flag_values=values)
     flags.DEFINE_float("seconds", 20, "How long to keep taking turns, for steady.", flag_values=values)
     flags.DEFINE_integer("epochs", 100, "For whole.", flag_values=values)
     flags.DEFINE_bool("torch_compile", False, "Also time the peer under torch.compile.", flag_values=values)

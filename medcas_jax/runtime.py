@@ -1,5 +1,6 @@
 """What holds for a whole process: memory, compiled programs and forks. Importing medcas changes nothing."""
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -8,6 +9,7 @@ import mmap
 import os
 import platform
 import re
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,9 @@ from medcas_jax.errors import UserError
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MADV_HUGEPAGE = 14
 _HEAP_BYTES, _OBJECTS_A_COLLECTION = 1 << 29, 50_000
+_CACHE_FOLDER = "jax_compilation_cache_dir"
+# Every program is kept, without its source's paths, which are slow to gather.
+_CACHE_SETTINGS = {"jax_persistent_cache_min_compile_time_secs": 0, "jax_traceback_in_locations_limit": 0}
 _CACHE_FAULT = r"Error (reading|writing) persistent compilation cache entry for '(?P<program>[^']+)'"
 
 
@@ -26,6 +31,7 @@ def keep_freed_memory() -> None:
     Otherwise each step faults in its temporary buffers afresh, and a sixth of tracing is spent collecting.
     """
     gc.set_threshold(_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)  # Nor at the exit, which frees everything anyhow.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _HEAP_BYTES)
@@ -48,16 +54,49 @@ def cache_compilations() -> None:
     """Keeps compiled programs between commands. They hold shapes and settings, and no patient's data."""
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if jax.config.values[_CACHE_FOLDER] is None:
         try:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "medcas", "jax")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except (OSError, RuntimeError):
             return  # A home that is read-only or absent costs time, not results.
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    jax.config.update("jax_traceback_in_locations_limit", 0)  # Nor paths, which are slow to gather.
-    _drop_damaged_programs(Path(jax.config.values["jax_compilation_cache_dir"]))
+        jax.config.update(_CACHE_FOLDER, str(folder))
+    for name, value in _CACHE_SETTINGS.items():
+        jax.config.update(name, value)
+    _drop_damaged_programs(Path(jax.config.values[_CACHE_FOLDER]))
+
+
+class _Caching(contextlib.ContextDecorator):
+    """Has medcas's own work use the cache, and then puts JAX's settings back. It may be nested or in threads.
+
+    The cache is not left on, since a program of the user's own may hold patients' data as a constant.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        import jax
+        from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+        with self._lock:
+            self._users += 1
+            if self._users == 1 and jax.config.values[_CACHE_FOLDER] is None:
+                self._undo.callback(reset_cache)
+                self._undo.enter_context(warnings.catch_warnings())
+                for name in (_CACHE_FOLDER, *_CACHE_SETTINGS):
+                    self._undo.callback(jax.config.update, name, jax.config.values[name])
+                cache_compilations()
+                reset_cache()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+caching_compilations = _Caching()
 
 
 def refuse_after_fork() -> None:

@@ -43,7 +43,6 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def compare_from_flags(values: flags.FlagValues) -> None:
     runtime.keep_freed_memory()
-    runtime.cache_compilations()
     given = cli.given(values, "models", "trials", "seeds", "jobs")
     study = ["all" if name == "true" else name for name in values.study]
     found = medcas_jax.compare(

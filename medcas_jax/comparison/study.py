@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import multiprocessing
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import jax
 import joblib
 from tqdm import tqdm
 
-from medcas_jax import runtime
 from medcas_jax.comparison.findings import MAIN, ComparisonFindings
 from medcas_jax.comparison.fitting import Bench
 from medcas_jax.comparison.plan import Entry, Plan
@@ -65,7 +63,7 @@ def _fit(bench: Bench, entries: Sequence[Entry], count: int) -> dict[str, str]:
         # One pass of MEDCAS gives the embeddings for all of a learner's regressions.
         groups.setdefault(entry.name.partition(":")[0] if entry.needs_main else entry.name, []).append(entry)
     jobs = [
-        workers.Job(name, functools.partial(_run, bench, group), MAIN if group[0].needs_main else None)
+        workers.Job(name, functools.partial(bench.run, group), MAIN if group[0].needs_main else None)
         for name, group in groups.items()
     ]
     failures: dict[str, str] = {}
@@ -83,12 +81,6 @@ def _fit(bench: Bench, entries: Sequence[Entry], count: int) -> dict[str, str]:
                     )
             bar.update(len(groups[job.name]))
     return failures
-
-
-def _run(bench: Bench, entries: Sequence[Entry]) -> dict[str, str]:
-    if multiprocessing.parent_process():
-        runtime.cache_compilations()
-    return bench.run(entries)
 
 
 def _urgency(entry: Entry) -> tuple[bool, ...]:

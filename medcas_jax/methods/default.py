@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import logging
 import threading
@@ -25,12 +26,13 @@ from medcas_jax.methods.wide.fitting import fit_path
 from medcas_jax.methods.wide.path import Views, WidePath
 from medcas_jax.model.network import Outputs
 from medcas_jax.records.schema import Cohort
+from medcas_jax.storage import threads
 
 _log = logging.getLogger(__name__)
 
 _WIDE = "wide/"
 _PREFIXES = {True: f"{_WIDE}coded/", False: f"{_WIDE}uncoded/"}
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 8_000
 _LEAST_CHANCE = 1e-7
 
 
@@ -48,9 +50,8 @@ class DefaultMethod(NetworkMethod):
         validation = problem.validation_rows[stays.has_wait[problem.validation_rows]]
         with _beside_training(problem, self.memory) as finish:
             params, history = super().fit(problem, scratch, name)
-            network = _views(
-                super().outputs(params, problem.vocabulary, problem.cohort, validation, (), stays)
-            )
+            outputs = super().outputs(params, problem.vocabulary, problem.cohort, validation, (), stays)
+            network = Views(_log_rates(outputs), _logits(outputs.group_probs))
             (uncoded, _), (path, trials) = finish()
         shares = np.append([trial.share(trial.pick(network)) for trial in trials], path.shares[-1])
         paths = {True: path._replace(shares=shares), False: uncoded}
@@ -75,44 +76,46 @@ class DefaultMethod(NetworkMethod):
         rows: np.ndarray,
         internals: Sequence[str] = (),
         visits: EncodedStays | None = None,
+        with_groups: bool = True,
     ) -> Any:
         stays = encoding.encode(cohort, vocabulary) if visits is None else visits
         own = {name: values for name, values in params.items() if not name.startswith(_WIDE)}
-        outputs = super().outputs(own, vocabulary, cohort, rows, internals, stays)
+        outputs = super().outputs(own, vocabulary, cohort, rows, internals, stays, with_groups)
         if not self.wide:
             return outputs
-        views, is_coded, blocks = (
-            _views(outputs),
-            np.diff(cohort.codes.indptr)[rows] > 0,
-            vocabulary.feature_blocks(),
-        )
+        log_rates, probs = _log_rates(outputs), outputs.group_probs
+        is_coded, blocks = np.diff(cohort.codes.indptr)[rows] > 0, vocabulary.feature_blocks()
         paths = {coded: WidePath.restore(params, prefix) for coded, prefix in _PREFIXES.items()}
-        principal = None if paths[True].principal is None else np.zeros_like(views.logits)
-        for coded, path in paths.items():
-            chosen = np.flatnonzero(is_coded == coded)
-            for part in (
-                chosen[first : first + _ROWS_AT_ONCE] for first in range(0, len(chosen), _ROWS_AT_ONCE)
-            ):
-                record = design.read(stays, rows[part], blocks, self.memory, coded)
-                (views.log_rates[part], views.logits[part]), chances = path.blend(
-                    record, Views(*(view[part] for view in views))
-                )
-                if principal is not None:
-                    principal[part] = chances
-        slope = np.diff(views.log_rates) / np.diff(outputs.hazard.knots)[:, None]
-        return outputs._replace(
-            hazard=outputs.hazard._replace(log_rate=views.log_rates[..., :-1], slope=slope),
-            group_probs=special.expit(views.logits).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE),
-            principal_probs=principal,
-        )
+        principal = np.zeros_like(probs) if with_groups and paths[True].principal is not None else None
+
+        def blend(part: np.ndarray) -> None:
+            path = paths[is_coded[part[0]]]
+            record = design.read(stays, rows[part], blocks, self.memory, is_coded[part[0]])
+            columns = path.design.matrix(record)
+            log_rates[part] = path.blend_hazards(columns, log_rates[part])
+            if with_groups:
+                logits = path.blend_groups(record, columns, _logits(probs[part]))
+                probs[part] = special.expit(logits).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+            if principal is not None:
+                principal[part] = path.principal_probs(record, columns, probs[part])
+
+        parts = [
+            chosen[first : first + _ROWS_AT_ONCE]
+            for chosen in (np.flatnonzero(is_coded), np.flatnonzero(~is_coded))
+            for first in range(0, len(chosen), _ROWS_AT_ONCE)
+        ]
+        list(threads.side_by_side(blend, parts))
+        slope = np.diff(log_rates) / np.diff(outputs.hazard.knots)[:, None]
+        hazard = outputs.hazard._replace(log_rate=log_rates[..., :-1], slope=slope)
+        return outputs._replace(hazard=hazard, group_probs=probs, principal_probs=principal)
 
 
 @contextlib.contextmanager
 def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callable[[], list]]:
-    """Fits the coded path on half the cores, which the network leaves idle; and at the finish the uncoded."""
+    """Fits the coded and the uncoded path on the cores that the network leaves idle, and then on all."""
     importlib.import_module("xgboost")  # Two threads that import one package can each find it half loaded.
     stopped, blas = threading.Event(), threadpoolctl.ThreadpoolController().select(user_api="blas")
-    threads = max([2, *(library["num_threads"] for library in blas.info())]) // 2
+    half = max([2, *(library["num_threads"] for library in blas.info())]) // 2
 
     def advance() -> None:
         if stopped.is_set():
@@ -121,14 +124,12 @@ def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callab
     def fitted(coded: bool) -> tuple:
         return problem.once((memory, coded), lambda: fit_path(problem, memory, coded, advance))
 
-    with blas.limit(limits=threads), ThreadPoolExecutor(1) as pool:
-        coded = pool.submit(fitted, True)
+    with blas.limit(limits=half), ThreadPoolExecutor(1) as pool:
+        coded, uncoded = (pool.submit(fitted, coded) for coded in (True, False))
 
         def finish() -> list:
-            steps = tqdm(
-                (lambda: fitted(False), coded.result), "Fitting the wide path", leave=False, disable=None
-            )
-            return [step() for step in steps]
+            steps = (functools.partial(fitted, False) if uncoded.cancel() else uncoded.result, coded.result)
+            return [step() for step in tqdm(steps, "Fitting the wide path", leave=False, disable=None)]
 
         try:
             yield finish
@@ -136,8 +137,12 @@ def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callab
             stopped.set()
 
 
-def _views(outputs: Outputs) -> Views:
+def _log_rates(outputs: Outputs) -> np.ndarray:
+    """(N, 2, knots), the last knot included."""
     hazard: Any = outputs.hazard
     last = hazard.log_rate[..., -1:] + hazard.slope[..., -1:] * np.diff(hazard.knots)[:, None, -1:]
-    logits = special.logit(np.clip(np.asarray(outputs.group_probs), _LEAST_CHANCE, 1 - _LEAST_CHANCE))
-    return Views(np.concatenate([hazard.log_rate, last], axis=-1), logits)
+    return np.concatenate([hazard.log_rate, last], axis=-1)
+
+
+def _logits(probs: np.ndarray) -> np.ndarray:
+    return special.logit(probs.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))

@@ -16,6 +16,7 @@ DEVIATIONS = np.array([0.003, 0.01, 0.02, 0.04, 0.07, 0.12, 0.2, 0.35, 0.6, 1.0]
 """The widths that a prior may have, in log odds or log hazard for each unit of a feature."""
 _WIDE_SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
 _STEP, _TOLERANCE, _MOST_STEPS = 0.8, 1e-3, 100
+_FULL_SHARE = 0.05
 _LEAST_RIDGE = 1 / DEVIATIONS[-1] ** 2
 _ROUNDS, _JITTER, _ROWS_AT_ONCE, _MOST_WEIGHED = 2, 1e-4, 4096, 100_000
 
@@ -57,13 +58,32 @@ _LOG_CHANCES = np.where(_PRIORS.max(axis=0) == 1, 0, np.log(len(DEVIATIONS) / _P
 
 
 def covariance(columns: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
-    """The (F, F) covariance of the columns, with each row counted by its weight."""
+    """The (F, F) covariance of the columns, with each row counted by its weight.
+
+    A few columns are full and most are nearly empty, so each kind has its own kind of product. The full are
+    centred first, or single precision would not do.
+    """
     shares = weights / weights.sum()
-    mean, total = columns.T @ shares.astype(np.float32), np.zeros((columns.shape[1],) * 2, np.float32)
+    mean, roots = columns.T @ shares.astype(np.float32), np.sqrt(shares[:, None], dtype=np.float32)
+    sample = columns[:: len(shares) // _ROWS_AT_ONCE + 1]
+    is_full = np.bincount(sample.indices, minlength=len(mean)) > _FULL_SHARE * sample.shape[0]
+    is_full |= np.abs(mean) > _FULL_SHARE
+    full, rare = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+    among_full, between = (np.zeros((len(part), len(full)), np.float32) for part in (full, rare))
+    thin = []
     for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(shares), _ROWS_AT_ONCE)):
-        centred = (columns[rows].toarray() - mean) * np.sqrt(shares[rows, None], dtype=np.float32)
-        total += centred.T @ centred
-    return total
+        piece = columns[rows]
+        centred, own = piece[:, full].toarray(), piece[:, rare]
+        centred -= mean[full]
+        centred *= roots[rows]
+        own.data *= np.repeat(roots[rows], np.diff(own.indptr))
+        among_full += centred.T @ centred
+        between += own.T @ centred
+        thin.append(own)
+    rest = sparse.vstack(thin, "csr")
+    among_rare = (rest.T.tocsr() @ rest).toarray() - np.outer(mean[rare], mean[rare])
+    order = np.argsort(np.append(full, rare))
+    return np.block([[among_full, between.T], [between, among_rare]])[np.ix_(order, order)]
 
 
 def refine(

@@ -126,7 +126,7 @@ def _risks(run: Run, cohort: Cohort, choice: Choice, times_days: np.ndarray) -> 
     if not len(choice.rows):
         return np.zeros((0, len(times_days)))
     own, rows = histories.cut(cohort, choice.rows)
-    return run.look_ahead(own, rows, times_days, choice.elapsed_days).forecast.readmitted
+    return run.look_ahead(own, rows, times_days, choice.elapsed_days, with_groups=False).forecast.readmitted
 
 
 def _allowed(

@@ -5,6 +5,9 @@ import numpy as np
 from medcas_jax.methods.neural.network_method import NetworkMethod
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs.run import Run
+from medcas_jax.storage import threads
+
+_ROWS_AT_ONCE = 4096
 
 
 def trace_parents(run: Run, cohort: Cohort, rows: np.ndarray, by: str = "parents") -> tuple[np.ndarray, ...]:
@@ -27,9 +30,13 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
     count = min(count, values.shape[1])
     if not count:
         return np.zeros((len(values), 0), int)
-    columns = np.sort(np.argpartition(-values, count - 1, axis=1)[:, :count], axis=1)
-    order = np.argsort(-np.take_along_axis(values, columns, axis=1), axis=1, kind="stable")
-    return np.take_along_axis(columns, order, axis=1)
+
+    def of(part: np.ndarray) -> np.ndarray:
+        columns = np.sort(np.argpartition(-part, count - 1, axis=1)[:, :count], axis=1)
+        order = np.argsort(-np.take_along_axis(part, columns, axis=1), axis=1, kind="stable")
+        return np.take_along_axis(columns, order, axis=1)
+
+    return np.vstack(list(threads.side_by_side(of, np.array_split(values, len(values) // _ROWS_AT_ONCE + 1))))
 
 
 def attended_visits(

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from medcas_jax.model.default import DefaultConfig
 from medcas_jax.prediction import removal
 from medcas_jax.prediction.causes import Causes
 from medcas_jax.prediction.choice import Choice
@@ -17,7 +18,7 @@ Reasons = int | Literal["auto", "all", "each"]
 codes; `auto` is as many as a few seconds allow."""
 
 BUDGET_STAYS = 750_000
-_QUADRATIC_FROM_STAYS = 500  # In a longer history, the attention of format 1 takes most of the time.
+_QUADRATIC_FROM_STAYS = 500  # In a longer history, the paper's attention takes most of the time.
 _SMALLEST_CODE_EFFECT = 5e-5
 # An effect matters from half a percentage point, or from a twentieth of a low risk if it shows as 0.1 point.
 _MATTERS, _MATTERS_SHARE, _SHOWS = 0.005, 0.05, 0.0005
@@ -25,7 +26,8 @@ _MATTERS, _MATTERS_SHARE, _SHOWS = 0.005, 0.05, 0.0005
 
 def is_too_long(run: Run, cohort: Cohort, rows: np.ndarray) -> np.ndarray:
     """(N,) whether trying every code of a record would take more than a few seconds."""
-    slowdown = np.maximum(1, histories.lengths_of(cohort, rows) / _QUADRATIC_FROM_STAYS)
+    is_quadratic = not isinstance(getattr(run.method, "network", None), DefaultConfig)
+    slowdown = np.maximum(1, is_quadratic * histories.lengths_of(cohort, rows) / _QUADRATIC_FROM_STAYS)
     return slowdown * Causes(run, cohort).cost(rows) > BUDGET_STAYS
 
 

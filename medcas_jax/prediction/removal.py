@@ -55,11 +55,11 @@ def find_effects(
     places, causes = kinds.of(choice.rows[chosen], is_long[chosen])
     owners = chosen[places]
     lengths = histories.lengths_of(cohort, choice.rows)[owners]
-    changes = np.empty(len(owners))
+    changes, days = np.empty(len(owners)), np.array([SOON_DAYS])
     for chunk in tqdm(histories.parts(lengths), "Reasons", leave=False, disable=None, delay=2):
         whose = choice.take(owners[chunk])
         edited, rows = kinds.without(whose.rows, causes[chunk])
-        forecast = run.look_ahead(edited, rows, np.array([SOON_DAYS]), whose.elapsed_days).forecast
+        forecast = run.look_ahead(edited, rows, days, whose.elapsed_days, with_groups=False).forecast
         changes[chunk] = risks[owners[chunk]] - np.asarray(forecast.readmitted)[:, 0]
     order = np.lexsort((causes, -np.abs(changes).round(6), owners))
     return Effects(owners[order], causes[order], changes[order])

@@ -133,6 +133,7 @@ class Run:
         elapsed_days: np.ndarray | None = None,
         *,
         attend: bool = False,
+        with_groups: bool = True,
     ) -> Outlook:
         """Forecasts from one or more `rows`. Risks past the horizon are those at the horizon.
 
@@ -142,12 +143,13 @@ class Run:
             times_days: (K,) when the risks are wanted.
             elapsed_days: (N,) how long each patient has been at home. Times and waits count from then.
             attend: Whether the attention is wanted.
+            with_groups: If not, the next visit's groups may be left out, to save time.
         """
         horizon_days = self.rules.horizon_days
         is_curved = elapsed_days is not None or self.correction is not None
         asked_days = curves.grid_days(horizon_days) if is_curved else np.minimum(times_days, horizon_days)
         forecasts, attentions = zip(
-            *(one._raw(cohort, rows, asked_days, attend) for one in self.members), strict=True
+            *(one._raw(cohort, rows, asked_days, attend, with_groups) for one in self.members), strict=True
         )
         forecast, attention = (
             pooling.mean(forecasts),
@@ -161,13 +163,15 @@ class Run:
             forecast = forecast._replace(expected_days=None, mean_log_days=None)
         return Outlook(forecast._replace(times_days=times_days), attention)
 
-    def _raw(self, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray, attend: bool) -> Outlook:
-        method = self.method
-        if not (attend and self.has_cascade and isinstance(method, NetworkMethod)):
-            return Outlook(method.forecast(self.params, self.vocabulary, cohort, rows, times_days), None)
-        outputs = method.outputs(self.params, self.vocabulary, cohort, rows, ("ancestors",))
-        forecast = method.summarise(outputs, self.vocabulary, cohort, rows, times_days)
-        return Outlook(forecast, outputs.internals["ancestors"])
+    def _raw(
+        self, cohort: Cohort, rows: np.ndarray, times_days: np.ndarray, attend: bool, with_groups: bool
+    ) -> Outlook:
+        method, known = self.method, (self.vocabulary, cohort, rows)
+        if not isinstance(method, NetworkMethod):
+            return Outlook(method.forecast(self.params, *known, times_days), None)
+        internals = ("ancestors",) if attend and self.has_cascade else ()
+        outputs = method.outputs(self.params, *known, internals, with_groups=with_groups)
+        return Outlook(method.summarise(outputs, *known, times_days), outputs.internals.get("ancestors"))
 
     def unseen_codes(self, cohort: Cohort, stays: np.ndarray | slice = slice(None)) -> tuple[int, int]:
         """How many distinct codes of these stays the model does not know, and how often they occur."""

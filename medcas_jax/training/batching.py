@@ -211,9 +211,9 @@ def forecast_lots(visits: EncodedStays, rows: np.ndarray, shards: int = 1) -> li
     Sizes are rounded up coarsely, so that other data meets a program that is already compiled.
     """
     firsts, lengths = _histories(visits, rows)
-    steps = _power_above(max(16, lengths.max()), 4)
-    (packed,) = packing.pack(firsts, lengths, [steps])
     room = _CPU_FORECAST_VISITS if jax.default_backend() == "cpu" else _ACCELERATOR_FORECAST_VISITS
+    steps = _power_above(max(16 if lengths.sum() < 8 * room else 64, lengths.max()), 4)
+    (packed,) = packing.pack(firsts, lengths, [steps])
     width = shards * min(max(1, room // steps), _power_above(-(-len(packed) // shards), 4))
     count = -(-len(packed) // width)
     packed = np.vstack([packed, np.full((count * width - len(packed), steps), -1, packed.dtype)])

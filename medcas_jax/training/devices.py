@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,9 +14,10 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from medcas_jax import runtime
 from medcas_jax.errors import UserError
+from medcas_jax.storage import threads
 
 _AXIS = "patients"
-_FEW_VISITS, _MANY_VISITS = 16_000, 400_000
+_FEW_VISITS, _MANY_VISITS = 16_000, 300_000
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -37,7 +38,7 @@ def mesh() -> Mesh:
 
 
 def compile_over_shards(
-    function: Callable, *, gather: bool, donate: Sequence[int] = (), effort: int = 3
+    function: Callable, *, gather: bool, donate: Sequence[int] = (), effort: int = 2
 ) -> Any:
     """Jits `function(shard_of_batch, *shared)` to run on every device.
 
@@ -67,13 +68,14 @@ def total(tree: Any) -> Any:
     return tree if jax.device_count() == 1 else jax.lax.psum(tree, _AXIS)
 
 
-def jit(function: Callable, effort: int = 3, **options: Any) -> Any:
+def jit(function: Callable, effort: int = 2, **options: Any) -> Any:
     """`jax.jit`, with results on every device and the compiler settings that suit these models.
 
-    `effort` is the CPU's level of optimisation, from 0 to 3. Level 1 compiles in half the time of 3, and runs
-    up to a third slower. Level 0 compiles in a fifth of the time, and runs six times slower.
+    `effort` is how hard a CPU's compiler works, from 0 to 2. Against 2, effort 1 compiles in two thirds of
+    the time and runs a fifth slower or more; 0 compiles in a fifth of the time and runs six times slower.
+    XLA's own higher levels take longer to compile, and run these models no faster.
     """
-    tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": effort}
+    tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": min(effort, 1)}
     tuned |= _QUICK_CPU_OPTIONS if effort < 2 else {}
     tuned = {"cpu": tuned, "gpu": _GPU_OPTIONS}.get(jax.default_backend(), {})
     return jax.jit(function, out_shardings=_sharding(), compiler_options=tuned, **options)
@@ -81,7 +83,23 @@ def jit(function: Callable, effort: int = 3, **options: Any) -> Any:
 
 def effort_for(visits: float) -> int:
     """The `effort` at which a network's program is soonest compiled and run on so many visits in all."""
-    return 0 if visits < _FEW_VISITS else 1 if visits < _MANY_VISITS else 3
+    return 0 if visits < _FEW_VISITS else 1 if visits < _MANY_VISITS else 2
+
+
+def in_turn(function: Callable, jobs: Sequence) -> Iterator:
+    """`function` of each job, in order, as soon as it is ready. It runs one of these programs on the job.
+
+    XLA keeps about one core busy with such a program, so a lone CPU takes a job on each core. Other devices
+    are given each job before the last is awaited, and all in one order, since they may add up their shards.
+    """
+    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+        yield from threads.side_by_side(lambda job: jax.block_until_ready(function(job)), jobs)
+        return
+    waiting: list = []
+    for result in map(function, jobs):
+        yield from waiting
+        waiting = [result]
+    yield from waiting
 
 
 def split(batch: Any, keep: bool = False) -> Any:

@@ -95,7 +95,6 @@ def test_a_comparison_stopped_in_any_way_resumes_to_the_same_files(start, finish
     ],
 )
 def test_a_mistaken_flag_is_named_before_any_data_is_read(flag, message, capsys, monkeypatch):
-    for setting in ("cache_compilations", "keep_freed_memory"):
-        monkeypatch.setattr(f"medcas_jax.runtime.{setting}", lambda: None)
+    monkeypatch.setattr("medcas_jax.runtime.keep_freed_memory", lambda: None)
     assert main([flag, "--data=absent.csv"]) == 2
     assert message in capsys.readouterr().err

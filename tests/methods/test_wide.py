@@ -132,11 +132,12 @@ def fitted():
     for coded in (True, False):
         wide, trials = fitting.fit_path(problem, MEMORY, coded, lambda: None)
         assert all(trial.share(trial.pick(ignorant(problem.validation_rows))) < 0.05 for trial in trials)
-        arrays = wide.arrays()
-        views, chances = path.WidePath.restore(arrays, "").blend(
-            design.read(stays, rows, vocabulary.feature_blocks(), MEMORY, coded), ignorant(rows)
-        )
-        rates = np.float32(views.log_rates)
+        wide, network = path.WidePath.restore(wide.arrays(), ""), ignorant(rows)
+        record = design.read(stays, rows, vocabulary.feature_blocks(), MEMORY, coded)
+        columns = wide.design.matrix(record)
+        rates = np.float32(wide.blend_hazards(columns, network.log_rates))
+        probs = special.expit(wide.blend_groups(record, columns, network.logits))
+        chances = wide.principal_probs(record, columns, probs)
         hazard = point_process.Hazard(
             np.tile(np.float32(KNOTS), (len(rows), 1)),
             rates[..., :-1],
@@ -147,7 +148,7 @@ def fitted():
             rows,
             TIMES_DAYS,
             vocabulary.target_names,
-            special.expit(views.logits),
+            probs,
             risks,
             principal_probs=chances,
         )

@@ -52,3 +52,11 @@ def test_the_covariance_is_numpys(monkeypatch):
     columns, weights = np.float32(rng.poisson(0.4, (30, 5))), rng.random(30)
     expected = np.cov(columns.T, aweights=weights, bias=True)
     np.testing.assert_allclose(shrinkage.covariance(sparse.csr_array(columns), weights), expected, atol=1e-6)
+
+
+def test_the_covariance_of_full_and_nearly_empty_columns_is_numpys():
+    rng = np.random.default_rng(0)
+    is_filled = rng.random((9000, 30)) < rng.choice([0, 0.002, 0.03, 0.5, 1], 30)
+    values, weights = rng.normal(1, 1, is_filled.shape) * is_filled, rng.gamma(1, size=9000)
+    found = shrinkage.covariance(sparse.csr_array(values, dtype=np.float32), weights)
+    np.testing.assert_allclose(found, np.cov(values.T, aweights=weights, ddof=0), atol=1e-5)

@@ -15,6 +15,8 @@ import medcas_jax
 from medcas_jax import runtime
 from medcas_jax.commands import simulate_ehr
 from medcas_jax.errors import UserError
+from medcas_jax.methods.neural import programs, waits
+from medcas_jax.model.point_process import Hazard
 from medcas_jax.storage import checkpoint
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "medcas_format_1"
@@ -74,3 +76,14 @@ def test_a_forked_process_is_refused_and_does_not_hang(monkeypatch):
     ):
         with pytest.raises(UserError, match="spawn"):
             use()
+
+
+def test_python_caches_our_programs_unasked_and_never_the_users_own(no_cache_yet, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    programs.summarise_waits.cache_clear()
+    settings, flat = dict(jax.config.values), np.zeros((1, 1, 1), np.float32)
+    waits.summarise(Hazard(np.float32([[0, 1]]), flat, flat), np.ones(1), None)
+    assert len(list(tmp_path.rglob("*-cache"))) == 1
+    assert jax.jit(lambda age: age + 87)(1) == 88
+    assert len(list(tmp_path.rglob("*-cache"))) == 1
+    assert jax.config.values == settings

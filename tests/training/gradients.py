@@ -27,13 +27,14 @@ def work(values):
     network, params, base = random_model(config, Sizes(CODES, GROUPS, GROUPS, 365.0), visits, scale=0.05)
     rows = np.flatnonzero(visits.has_wait)
     batches = batching.TrainingBatches(
-        visits, rows, batch_visits=99, epochs=1, shards=jax.device_count(), graph="own"
+        visits, rows, batch_visits=99, epochs=1, layout=batching.Layout(jax.device_count()), graph="own"
     )
     loss = functools.partial(programs.losses, network)
+    state, schedule = step.initial_state(params, True), step.Schedule(1, 0, 0, np.uint32(3))
     program = devices.compile_over_shards(
-        lambda batch, params: step.gradients(loss, params, batch, base, np.uint32(3)), gather=False
+        lambda batch, state: step.gradients(loss, batch, state, base, schedule), gather=False
     )
-    result = program(devices.split(batches.build(batches.epoch(0, 0)[0])), devices.replicate(params))
+    result = program(devices.split(batches.build(batches.epoch(0, 0)[0])), devices.replicate(state))
     leaves = [np.ravel(np.asarray(leaf)) for leaf in jax.tree.leaves(result)]
     if devices.is_first_process():
         np.save(values.out, np.concatenate([[jax.device_count()], *leaves]))

@@ -12,10 +12,13 @@ from tests.model.invented import CODES, GROUPS, random_model, random_visits
 histories = st.lists(st.one_of(st.integers(2, 6), st.integers(2, 300)), min_size=1, max_size=60)
 
 
-@given(
-    lengths=histories, size=st.integers(1, 500), shards=st.integers(1, 3), epochs=st.sampled_from([1, 9999])
-)
-def test_an_epoch_holds_every_visit_and_code_once_in_four_shapes_at_most(lengths, size, shards, epochs):
+layouts = st.builds(batching.Layout, st.integers(1, 3), st.sampled_from([None, 100, 2048]), st.integers(1, 2))
+
+
+@given(histories, st.integers(1, 2000), layouts, st.sampled_from([1, 9999]), st.booleans())
+def test_an_epoch_holds_every_visit_and_code_once_in_four_shapes_at_most(
+    lengths, size, layout, epochs, by_stay
+):
     visits = random_visits(lengths)
     rows = np.flatnonzero(visits.has_wait)
     batches = batching.TrainingBatches(
@@ -23,20 +26,35 @@ def test_an_epoch_holds_every_visit_and_code_once_in_four_shapes_at_most(lengths
         rows,
         batch_visits=size,
         epochs=epochs,
-        shards=shards,
-        weights=1 / (1 + visits.position),
+        layout=layout,
+        weights=1 / (1 + visits.position) if by_stay else None,
         graph="own",
     )
     lots = batches.epoch(0, 1)
-    built = [batches.build(lot) for lot in lots]
+    built, shards = [batches.build(one) for lot in lots for one in lot.pieces(layout.shards)], layout.shards
     stays = np.concatenate([batch.stay for batch in built])
     np.testing.assert_array_equal(np.sort(stays[stays >= 0]), np.arange(sum(lengths)))
     assert sum(np.sum(batch.code_visit < len(batch.stay) // shards) for batch in built) == visits.codes.nnz
     listed = sum(np.sum(batch.next_group_visit < batch.position.size // shards) for batch in built)
     assert listed == np.unpackbits(visits.groups[rows + 1]).sum()
-    assert np.mean([batch.time_weight.sum() for batch in built]) == pytest.approx(1, rel=1e-4)
+    weights = [batch.time_weight if by_stay else batch.graph_weight for batch in built]
+    assert sum(map(np.sum, weights)) == pytest.approx(len(lots), rel=1e-4)
     assert len({lot.shape for lot in (*lots, *batches.epoch(0, 0))}) <= 3 + (max(lengths) - 1 > size)
     assert len(lots) == batches.steps_per_epoch
+
+
+def test_batches_that_can_be_cut_hold_like_numbers_of_patients_and_the_same_on_every_device():
+    visits = random_visits([3] * 600 + [400] * 50)
+    rows = np.flatnonzero(visits.has_wait)
+
+    def patients(layout):
+        batches = batching.TrainingBatches(visits, rows, batch_visits=1600, epochs=9999, layout=layout)
+        held = [lot.rows[lot.rows >= 0] for lot in batches.epoch(0, 0)]
+        return [sorted(stays[visits.position[stays] == 0]) for stays in held]
+
+    on_cpu = patients(batching.Layout(1, 2048, 2))
+    assert on_cpu == patients(batching.Layout(3, 65_536))
+    assert {len(batch) for batch in on_cpu} == {50}
 
 
 def test_long_histories_leave_the_others_packed_as_they_were():

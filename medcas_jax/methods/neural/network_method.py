@@ -1,7 +1,6 @@
 """Any network as a method."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,27 +11,26 @@ import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
-from tqdm import tqdm
 
+from medcas_jax import runtime
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
 from medcas_jax.inputs import encoding
 from medcas_jax.inputs.encoding import EncodedStays
 from medcas_jax.inputs.vocabulary import Vocabulary
 from medcas_jax.methods.contract import Fitted, Params, Problem
-from medcas_jax.methods.neural import base_rates, programs, waits
+from medcas_jax.methods.neural import base_rates, forward, programs, waits
 from medcas_jax.methods.neural.stepping import Stepper, fastest_layout
 from medcas_jax.methods.neural.workbench import Workbench
 from medcas_jax.model.gradients import Kernels
-from medcas_jax.model.network import BaseRates, Batch, Outputs, Sizes
+from medcas_jax.model.network import BaseRates, Sizes
 from medcas_jax.numerics.rounding import round_up
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.weights import stay_weights
 from medcas_jax.settings import Count, NonNegative, Positive
 from medcas_jax.training import batching, devices, loop, step
 
-_BASE = "base_rates"
-_CPU_BLOCK_PAIRS, _USUAL_CALLS = 256, 15
+_CPU_BLOCK_PAIRS = 256
 # An annealed training is meant to end at its best. A few validation patients cannot overrule that by chance:
 # an earlier epoch must beat it by this much loss, summed over them.
 _CHANCE_NATS = 40.0
@@ -103,10 +101,11 @@ class NetworkMethod:
     training: Training = Training()
     edges: Literal["own", "random"] | None = None
 
+    @runtime.caching_compilations
     def fit(self, problem: Problem, scratch: Path | None = None, name: str = "") -> Fitted:
         course, state, base = self.prepare(problem, name)
         params, history = loop.train(course, state, scratch)
-        return Fitted(traverse_util.flatten_dict({**params, _BASE: base._asdict()}, sep="/"), history)
+        return Fitted(traverse_util.flatten_dict({**params, forward.BASE: base._asdict()}, sep="/"), history)
 
     def workbench(self, problem: Problem, kernels: Kernels, layout: batching.Layout) -> Workbench:
         """Builds the network, and batches the problem. An annealed training's batches are small and whole."""
@@ -154,9 +153,9 @@ class NetworkMethod:
         )
 
         def validate(params: Any) -> np.ndarray:
-            program = programs.outputs(network, (), _forecast_effort(held[0].position.size, len(held)))
-            losses = [program(batch, params, constants)[1] for batch in held]
-            return np.sum(losses, (0, 1), float)
+            program = programs.outputs(network, (), True, forward.forecast_effort(held[0].position.size))
+            losses = devices.in_turn(lambda batch: program(batch, params, constants)[1], held)
+            return np.sum(list(losses), (0, 1), float)
 
         start = (np.array([0, seeds[1]], np.uint32), bench.example(), base)
         # Tracing holds the interpreter's lock and compiling does not, so programs compile side by side.
@@ -207,6 +206,7 @@ class NetworkMethod:
         rows: np.ndarray,
         internals: Sequence[str] = (),
         visits: EncodedStays | None = None,
+        with_groups: bool = True,
     ) -> Any:
         """The network's `Outputs` for `rows`, as NumPy arrays in that order.
 
@@ -217,70 +217,11 @@ class NetworkMethod:
             rows: The stays to forecast from.
             internals: Which of `Outputs.internals` to compute.
             visits: The cohort already encoded, or edited visits to forecast from in its place.
+            with_groups: Whether the next visit's groups are wanted. They take most of the time.
         """
         visits = encoding.encode(cohort, vocabulary) if visits is None else visits
-        # With no rows, the first stay is run to learn the outputs' shapes.
-        lots = batching.forecast_lots(visits, rows if len(rows) else np.array([0]), jax.device_count())
-        effort = _forecast_effort(lots[0].rows.size, len(lots))
-        program = programs.outputs(self.network.build(_sizes(vocabulary, cohort)), tuple(internals), effort)
-        weights, for_time, base = _on_devices(_Weights(params))
-
-        def run(batch: Batch) -> Outputs:
-            found = program(batch, weights, base)[0]
-            timed = found if for_time is None else program(batch, for_time, base)[0]
-            return found._replace(hazard=timed.hazard, mean_log_days=timed.mean_log_days)
-
-        results = (run(devices.split(batching.build(visits, lot))) for lot in lots)
-        if len(lots) > 1:
-            results = tqdm(
-                results, "Forecasting", len(lots), leave=False, unit="batch", disable=None, delay=2
-            )
-        gathered: Outputs | None = None
-        for (own, cells), result in zip(
-            batching.locate(visits, lots, rows), _one_ahead(results), strict=True
-        ):
-            if gathered is None:
-                gathered = jax.tree.map(
-                    lambda part: np.empty((len(rows), *part.shape[1:]), part.dtype), result
-                )
-            for whole, part in zip(jax.tree.leaves(gathered), jax.tree.leaves(result), strict=True):
-                whole[own] = np.asarray(part)[cells]
-        return gathered
-
-
-class _Weights:
-    """Parameters as a key: equal to others that hold the very same arrays, which it keeps alive."""
-
-    def __init__(self, params: Params) -> None:
-        self.params = dict(params)
-        self._identity = tuple(zip(params, map(id, params.values()), strict=True))
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Weights) and self._identity == other._identity
-
-
-@functools.lru_cache(maxsize=4)
-def _on_devices(weights: _Weights) -> tuple[Any, Any, BaseRates]:
-    """Keeps the latest models' weights on the devices. Sending them takes longer than one patient does."""
-    tree = traverse_util.unflatten_dict(weights.params, sep="/")
-    return devices.replicate((tree, tree.pop(loop.FOR_TIME, None), BaseRates(**tree.pop(_BASE))))
-
-
-def _forecast_effort(batch_visits: int, batches: int) -> int:
-    """A small job's program is used again and again: to validate each epoch, or to try out reasons."""
-    return devices.effort_for(batch_visits * max(batches, _USUAL_CALLS))
-
-
-def _one_ahead(results: Any) -> Any:
-    """Starts each computation before handing on the one before it, so that the device never waits."""
-    waiting: list = []
-    for result in results:
-        yield from waiting
-        waiting = [result]
-    yield from waiting
+        network = self.network.build(_sizes(vocabulary, cohort))
+        return forward.forward(network, params, visits, rows, tuple(internals), with_groups)
 
 
 def _sizes(vocabulary: Vocabulary, cohort: Cohort) -> Sizes:

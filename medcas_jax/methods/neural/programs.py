@@ -57,16 +57,19 @@ def add(effort: int) -> Any:
 
 
 @_cached
-def outputs(network: nn.Module, internals: tuple[str, ...], effort: int) -> Any:
-    """(batch, params, base) -> `Outputs` with only the named internals, and each shard's two losses.
+def outputs(network: nn.Module, internals: tuple[str, ...], with_groups: bool, effort: int) -> Any:
+    """(batch, params, base) -> `Outputs` with only the parts that are named, and each shard's two losses.
 
-    One program both validates and forecasts, since compiling takes longer than the part that each wastes.
+    Only the plainest form has the losses. It both validates and forecasts, since compiling takes longer than
+    the part that each wastes.
     """
 
     def function(batch: Batch, params: Any, base: BaseRates) -> Any:
         result: Any = network.apply({"params": params}, batch, base)
         kept = result[0]._replace(internals={name: result[0].internals[name] for name in internals})
-        return kept, jnp.array([result[1][:2]], jnp.float32)
+        if not with_groups:
+            return kept._replace(group_probs=None), None
+        return kept, None if internals else jnp.array([result[1][:2]], jnp.float32)
 
     return devices.compile_over_shards(function, gather=True, effort=effort)
 

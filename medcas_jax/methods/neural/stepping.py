@@ -1,9 +1,7 @@
 """Training steps on this machine's devices: a batch whole, or in pieces whose gradients are added."""
 
 import functools
-import os
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Executor, Future
 
 import jax
 import numpy as np
@@ -55,13 +53,10 @@ class Stepper:
         if len(pieces) == 1:
             return program(self._batch(lot), *shared)
 
-        def gradients(piece: batching.Lot) -> Any:
-            return jax.block_until_ready(program(self._batch(piece), *shared, np.float32(len(pieces))))
+        def gradients(piece: batching.Lot) -> step.Gradients:
+            return program(self._batch(piece), *shared, np.float32(len(pieces)))
 
-        # Devices that add up their shards must all take the pieces in one order.
-        is_lone_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            found = functools.reduce(self._add, (pool.map if is_lone_cpu else map)(gradients, pieces))
+        found = functools.reduce(self._add, devices.in_turn(gradients, pieces))
         return self._update(found, state, self._schedule)
 
     def _batch(self, lot: batching.Lot) -> Batch:

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from medcas_jax import runtime
 from medcas_jax.methods.neural import programs
 from medcas_jax.model.point_process import Hazard
 from medcas_jax.training import devices
 
+_USUAL_TIMES = 5  # Fewer are padded to this, and so share its program.
 _FEW, _MANY = 4, 512  # Rows in a call: two compiled shapes, one for a single patient.
 
 
@@ -21,6 +23,7 @@ class WaitForecast(NamedTuple):
     mean_log_days: np.ndarray
 
 
+@runtime.caching_compilations
 def summarise(
     hazard: Hazard,
     times_days: np.ndarray,
@@ -35,8 +38,8 @@ def summarise(
     """
     count = len(hazard.knots)
     times = np.log1p(np.asarray(times_days, np.float32))
-    if horizon_days is None or not times.size:
-        times = np.zeros(1, np.float32)
+    times = np.zeros(0, np.float32) if horizon_days is None or not times.size else times
+    times = np.pad(times, [*[(0, 0)] * (times.ndim - 1), (0, max(0, _USUAL_TIMES - times.shape[-1]))])
     inputs = (hazard, np.broadcast_to(times, (count, times.shape[-1])))
     size = jax.device_count() * (_FEW if count <= _FEW else _MANY)
     program = programs.summarise_waits(horizon_days is not None)
@@ -46,7 +49,7 @@ def summarise(
             lambda array: np.resize(array[first : first + size], (size, *array.shape[1:])), inputs
         )
 
-    parts = [program(devices.split(piece(first))) for first in range(0, max(count, 1), size)]
+    parts = devices.in_turn(lambda first: program(devices.split(piece(first))), range(0, max(count, 1), size))
     risks, mean_days, mean_log_days = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
     if horizon_days is None:
         return WaitForecast(None, None, mean_days, mean_log_days)

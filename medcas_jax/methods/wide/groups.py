@@ -5,6 +5,7 @@ group borrows from the others.
 """
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class OwnHistory(NamedTuple):
 
     Attributes:
         shared: (N, 2) one, and the log of the number of stays.
-        cells: The row and the group of each of E cells.
+        cells: The row and the group of each of E cells, group by group.
         terms: (E, 7) those two, and the five of the cell's own.
     """
 
@@ -35,7 +36,7 @@ class OwnHistory(NamedTuple):
 
     @classmethod
     def of(cls, record: Record, groups: np.ndarray) -> "OwnHistory":
-        counts = record.counts[:, groups].tocoo()
+        counts = record.counts[:, groups].tocsc().tocoo()
         cells, stays = (counts.row, counts.col), record.stays[counts.row]
         now, recent = (
             part[counts.row, groups[counts.col]] if counts.nnz else stays
@@ -54,15 +55,12 @@ class OwnHistory(NamedTuple):
 
     def newton(self, slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (G, 7) gradient and (G, 7, 7) curvature in the weights, from (N, G) ones in the logits."""
-        size, terms, (_, group) = slope.shape[1], self.terms, self.cells
-
-        def by_group(values: np.ndarray) -> sparse.csr_array:
-            return sparse.csr_array(
-                (values[self.cells], (group, np.arange(len(group)))), (size, len(group)), float
-            )
-
-        gradient, weigh = by_group(slope) @ terms, by_group(curvature)
-        hessian = np.stack([weigh @ (terms * term[:, None]) for term in terms.T], axis=1)
+        size, slopes, curvatures = slope.shape[1], slope[self.cells], curvature[self.cells]
+        gradient, hessian = np.zeros((size, _TERMS)), np.zeros((size, _TERMS, _TERMS))
+        for group, ends in enumerate(itertools.pairwise(np.searchsorted(self.cells[1], np.arange(size + 1)))):
+            own = slice(*ends)
+            terms = self.terms[own].astype(float)
+            gradient[group], hessian[group] = slopes[own] @ terms, terms.T * curvatures[own] @ terms
         gradient[:, :_SHARED_TERMS] = slope.T @ self.shared
         products = (self.shared[:, None] * self.shared[..., None]).reshape(len(slope), -1)
         hessian[:, :_SHARED_TERMS, :_SHARED_TERMS] = (curvature.T @ products).reshape(size, _SHARED_TERMS, -1)

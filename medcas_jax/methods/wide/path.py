@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from medcas_jax.methods.wide.design import Design, Record
 from medcas_jax.methods.wide.groups import WideGroups
@@ -30,24 +30,27 @@ class WidePath(NamedTuple):
     trees: TreeHazard | None
     shares: np.ndarray
 
-    def blend(self, record: Record, network: Views) -> tuple[Views, np.ndarray | None]:
-        """The network's views, blended; and the (N, targets) chances of the principal diagnosis."""
-        columns, own = self.design.matrix(record), self.groups.groups
-        knots, hazards = network.log_rates.shape[-1], (self.readmission, self.death)
+    def blend_hazards(self, columns: sparse.csr_array, network: np.ndarray) -> np.ndarray:
+        """The network's (N, 2, knots) log hazards, blended. `columns` are the design's."""
+        knots, hazards = network.shape[-1], (self.readmission, self.death)
         log_rates = np.stack([hazard.log_rates(columns)[:, :knots] for hazard in hazards], axis=1)
         if self.trees is not None:
             trees = self.trees.log_rates(self.design.plain(columns))[:, :knots]
             log_rates[:, 0] += self.shares[3] * (trees - log_rates[:, 0])
-        log_rates += self.shares[:2, None] * (network.log_rates - log_rates)
-        logits = network.logits.copy()
-        logits[:, own] += (1 - self.shares[2]) * (self.groups.logits(record, columns) - logits[:, own])
-        if self.principal is None:
-            return Views(log_rates, logits), None
-        chances = np.zeros_like(logits)
+        return log_rates + self.shares[:2, None] * (network - log_rates)
+
+    def blend_groups(self, record: Record, columns: sparse.csr_array, network: np.ndarray) -> np.ndarray:
+        """The network's (N, targets) logits, blended."""
+        change = np.zeros_like(network)
+        change[:, self.groups.groups] = self.groups.logits(record, columns) - network[:, self.groups.groups]
+        return network + np.float32(1 - self.shares[2]) * change
+
+    def principal_probs(self, record: Record, columns: sparse.csr_array, probs: np.ndarray) -> np.ndarray:
+        """The (N, targets) chances of the principal diagnosis. None is above the group's own, in `probs`."""
+        assert self.principal is not None
+        chances = np.zeros_like(probs)
         chances[:, self.principal.groups] = special.expit(self.principal.logits(record, columns))
-        return Views(log_rates, logits), np.minimum(
-            chances / chances.sum(axis=1, keepdims=True), special.expit(logits)
-        )
+        return np.minimum(chances / chances.sum(axis=1, keepdims=True), probs)
 
     def arrays(self) -> dict[str, np.ndarray]:
         parts: dict[str, Any] = {

@@ -32,10 +32,13 @@ def fit_surface(score: np.ndarray, bends: np.ndarray, start: np.ndarray, exposur
     of_bends = [smoothing * roughness + _BENDING / size * np.eye(size) for smoothing in _BEND_SMOOTHING]
     penalty = linalg.block_diag(_LEVEL_SMOOTHING * roughness, SCALE_SMOOTHING * roughness, *of_bends)
     amounts = np.vstack([start[0] + middle * start[1], start[1], np.zeros((len(bends) - 2, size))])
+    first, second = np.triu_indices(terms.shape[1])
+    products, pairs = terms[:, first] * terms[:, second], np.zeros((terms.shape[1],) * 2, int)
+    pairs[first, second] = pairs[second, first] = np.arange(len(first))
     for _ in range(_STEPS if exposure.events.any() else 0):
         expected = exposure.time * np.exp(terms @ (amounts @ basis)) + 1e-12
         gradient = (terms.T @ (exposure.events - expected) @ basis.T).ravel() - penalty @ amounts.ravel()
-        by_bin = np.array([terms.T @ (expected * term[:, None]) for term in terms.T])
+        by_bin = (products.T @ expected)[pairs]
         curvature = np.einsum("ijb,kb,lb->ikjl", by_bin, basis, basis).reshape(penalty.shape) + penalty
         steepening = ((by_bin[1] - by_bin[0] * by_bin[0, 1] / by_bin[0, 0]) @ basis.T).ravel()
         step, away = np.linalg.solve(
