@@ -125,7 +125,7 @@ class DefaultMedcas(Trunk):
         config, shape = self.config, (1 + len(self.config.fade_days), self._reasons)
         size = shape[0] * shape[1]
         triggers = config.table_pace * self.param("triggers", _zeros, (self.sizes.groups, size))
-        start = jnp.where(jnp.arange(size) < self._reasons, 0.0, _LATER_PUSH / config.table_pace)
+        start = jnp.float32(_LATER_PUSH / config.table_pace) * (jnp.arange(size) >= self._reasons)
         scores = groups @ triggers + config.table_pace * self.param("push_bias", lambda _: start)
         aligned = jnp.tanh(nn.Dense(config.attention_dim, name="alignment")(states))
         scores += aligned @ self.param("push_state", _zeros, (config.attention_dim, size))

@@ -107,9 +107,12 @@ def split(batch: Any, keep: bool = False) -> Any:
 
     A lone device takes host arrays fastest as arguments, unless they are to `keep` for many calls.
     """
-    if keep:  # Each transfer in flight to a GPU holds a thread, so thousands must not queue up.
-        return jax.block_until_ready(_put(batch, _sharding(_AXIS)))
-    return batch if jax.device_count() == 1 else _put(batch, _sharding(_AXIS))
+    if jax.device_count() > 1:
+        batch = _put(batch, _sharding(_AXIS))
+    elif keep:
+        batch = jax.device_put(batch)  # With no sharding named, it shares its programs with host arrays.
+    # Each transfer in flight to a GPU holds a thread, so thousands must not queue up.
+    return jax.block_until_ready(batch) if keep else batch
 
 
 def like_replicated(shapes: Any) -> Any:
