@@ -77,12 +77,12 @@ def fit(
     features = feature_sets([features], bool(settings.text_encoder))[-1]
     cell = Cell(features, *known.model_names([model], known.CLASSIFIERS))
     destination = _destination(out, [*output.NOTES_RUN, *output.SCORES], _inputs(data, options), overwrite)
-    Workers(jobs, dask).start()
+    workers = Workers.started_for([cell], jobs, dask)
     dataset = dataset_of(data, options)
     split = split_notes(dataset, settings.seed)
     job = {**cell._asdict(), **results.identity(dataset, settings)}
     with output.output_folder(destination, "train_notes", job) as written:
-        search = Search(dataset, split, settings, Workers(jobs, dask, written.scratch))
+        search = Search(dataset, split, settings, dataclasses.replace(workers, scratch=written.scratch))
         dataset.forget_text()
         table, summary = results.write_trained(written.results, search, cell)
     return NotesResult(table, summary, written.folder)
@@ -122,7 +122,7 @@ def compare(
     rated = [Path(ratings).expanduser()] if ratings else []
     written_names = ["results.csv", "split.csv", *output.SCORES, *["raters.csv"] * len(rated)]
     destination = _destination(out, written_names, _inputs(data, options, *rated), overwrite)
-    Workers(jobs, dask).start()
+    workers = Workers.started_for(cells, jobs, dask)
     dataset = dataset_of(data, options)
     split = split_notes(dataset, settings.seed)
     answers = read_ratings(rated[0], dataset.notes.iloc[split.test]) if rated else None
@@ -130,7 +130,7 @@ def compare(
     with output.output_folder(
         destination, "eval_notes", job | results.identity(dataset, settings)
     ) as written:
-        search = Search(dataset, split, settings, Workers(jobs, dask, written.scratch))
+        search = Search(dataset, split, settings, dataclasses.replace(workers, scratch=written.scratch))
         sweep = sweep_topics(search) if sweeps else None
         if sweep is not None and picks_topics:
             settings = dataclasses.replace(settings, topics=int(sweep.mean(axis=1).idxmax()))

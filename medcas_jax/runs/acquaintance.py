@@ -7,8 +7,7 @@ import numpy as np
 from medcas_jax.privacy import format_size
 from medcas_jax.records.schema import Cohort
 from medcas_jax.records.splits import end_times
-from medcas_jax.runs.overlap import stay_digests
-from medcas_jax.runs.own_data import is_in, own_ids
+from medcas_jax.runs.own_data import is_in, own_ids, was_seen
 from medcas_jax.runs.run import Run
 from medcas_jax.runs.window import SECOND, day_of, midnight_after
 
@@ -99,7 +98,7 @@ def lost_histories(run: Run, cohort: Cohort, same_ids: bool | None = None) -> st
 def _known(run: Run, cohort: Cohort) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Marks the stays that the run had, those with an id that it had, and those with one it learned from."""
     patient = cohort.stays["patient"].to_numpy()
-    is_known = np.zeros(len(patient), bool) if run.stays is None else np.isin(stay_digests(cohort), run.stays)
+    is_known = was_seen(run, cohort)
     if run.split is None:
         is_shared = np.isin(patient, patient[is_known])
         return is_known, is_shared, is_shared

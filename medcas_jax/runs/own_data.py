@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 from medcas_jax.errors import UserError
 from medcas_jax.records.schema import Cohort
@@ -25,7 +26,16 @@ def is_own(run: Run, cohort: Cohort, *, where_it_was: bool = False) -> bool:
 
 def is_in(cohort: Cohort, patient_ids: pd.Series) -> np.ndarray:
     """Which stays are of these patients."""
-    return pd.Index(patient_ids.unique()).get_indexer(cohort.stays["patient_id"]) >= 0
+    own, others = (pl.Series(ids, dtype=pl.String) for ids in (cohort.stays["patient_id"], patient_ids))
+    return own.is_in(others.implode()).to_numpy(writable=True)
+
+
+def was_seen(run: Run, cohort: Cohort) -> np.ndarray:
+    """Which stays the run had. It had none that can be told, if it kept no digests."""
+    if run.stays is None or not len(run.stays):
+        return np.zeros(len(cohort.stays), bool)
+    digests = stay_digests(cohort)
+    return run.stays.take(np.searchsorted(run.stays, digests), mode="clip") == digests
 
 
 def _is_nearly_same(run: Run, split: pd.DataFrame, cohort: Cohort, where_it_was: bool) -> bool:
@@ -35,8 +45,7 @@ def _is_nearly_same(run: Run, split: pd.DataFrame, cohort: Cohort, where_it_was:
     if own.isin(ids).mean() < _PATIENTS_KEPT or (~with_row.isin(split["patient_id"])).mean() > _ADDED:
         return False
     if run.stays is not None and (
-        np.isin(stay_digests(cohort), run.stays).mean() < _STAYS_KEPT
-        or len(ids) > (1 + _ADDED) * len(run.stays)
+        was_seen(run, cohort).mean() < _STAYS_KEPT or len(ids) > (1 + _ADDED) * len(run.stays)
     ):
         return False
     if run.correction is None or where_it_was:
@@ -49,9 +58,7 @@ def _is_nearly_same(run: Run, split: pd.DataFrame, cohort: Cohort, where_it_was:
 
 def _require_whole_split(run: Run, split: pd.DataFrame, cohort: Cohort, is_same: bool) -> None:
     """Format 1 kept no digest of `split.csv`, but a patient whose stays the run knows must be in it."""
-    is_known = np.full(len(cohort.stays), is_same)
-    if run.stays is not None:
-        is_known |= np.isin(stay_digests(cohort), run.stays)
+    is_known = was_seen(run, cohort) | is_same
     ids = cohort.stays["patient_id"]
     lost = ids[is_known & ~is_in(cohort, split["patient_id"]) & cohort.stays["is_row"]].nunique()
     if run.correction is None:

@@ -71,7 +71,7 @@ class Run:
             later if a date kept some back. If `earlier_rules`, the fingerprint is of cohort rules that have
             since changed.
         split: `patient_id` and `split`. A run that is shared without `split.csv` has none.
-        stays: The `stay_digests` of the data that it learned from, to know that data in another extract.
+        stays: The sorted `stay_digests` of the data that it learned from, to know it in another extract.
         correction: What recalibrates its risks for another site, if anything.
         private_groups: The rest of the user's grouping. A run that is shared without `source.json` has none.
         profile: What later data is held against.

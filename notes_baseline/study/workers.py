@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 
 import joblib
@@ -12,10 +12,10 @@ from tqdm import tqdm
 from medcas_jax.errors import UserError
 from medcas_jax.storage import workers
 from medcas_jax.storage.arrays import Arrays, read_arrays, write_arrays
+from notes_baseline.settings import Cell
 
 Task = Callable[[], Arrays]
 
-_MODULES = ("notes_baseline.models.search", "gensim.models", "xgboost")
 _DASK_WAIT_SECONDS = 600
 
 
@@ -27,11 +27,24 @@ class Workers:
         jobs: How many processes on this machine; `None` for one a core.
         dask: The address of a Dask scheduler to use in their place. Its workers need no shared folder.
         scratch: A folder that keeps finished tasks by name, for an interrupted study to resume from.
+        modules: What the tasks import. This machine's workers share one import of each.
     """
 
     jobs: int | None = None
     dask: str | None = None
     scratch: Path | None = None
+    modules: Sequence[str] = ()
+
+    @classmethod
+    def started_for(cls, cells: Sequence[Cell], jobs: int | None, dask: str | None) -> "Workers":
+        """Has this machine's workers get ready while the caller goes on."""
+        modules = ["notes_baseline.models.search"]
+        modules += ["gensim.models"] * any("lda" in cell.blocks for cell in cells)
+        modules += ["xgboost"] * any(cell.model == "xgb" for cell in cells)
+        ready = cls(jobs, dask, modules=modules)
+        if not dask and ready._count > 1:
+            workers.start_server(modules)
+        return ready
 
     def run(self, title: str, tasks: Mapping[str, Task]) -> dict[str, Arrays]:
         """Returns each task's result by its name."""
@@ -43,7 +56,7 @@ class Workers:
         left = {name: task for name, task in tasks.items() if name not in results}
         if not left:
             return results
-        finished = _on_dask(self.dask, left) if self.dask else _on_cores(self._count, left)
+        finished = _on_dask(self.dask, left) if self.dask else _on_cores(self._count, left, self.modules)
         progress = tqdm(desc=title, total=len(tasks), initial=len(results), disable=None, leave=False)
         with progress, contextlib.closing(finished):
             for name, result in finished:
@@ -52,11 +65,6 @@ class Workers:
                 results[name] = result
                 progress.update()
         return results
-
-    def start(self) -> None:
-        """Has this machine's workers get ready while the caller goes on."""
-        if not self.dask and self._count > 1:
-            workers.start_server(_MODULES)
 
     def remembered(self, name: str, task: Task) -> Arrays:
         """Runs one task in this process, unless its result is kept."""
@@ -67,9 +75,11 @@ class Workers:
         return self.jobs or joblib.cpu_count()
 
 
-def _on_cores(count: int, tasks: Mapping[str, Task]) -> Generator[tuple[str, Arrays], None, None]:
+def _on_cores(
+    count: int, tasks: Mapping[str, Task], modules: Sequence[str]
+) -> Generator[tuple[str, Arrays], None, None]:
     jobs = [workers.Job(name, task) for name, task in tasks.items()]
-    with contextlib.closing(workers.run_jobs(jobs, count, _MODULES)) as answers:
+    with contextlib.closing(workers.run_jobs(jobs, count, modules)) as answers:
         for job, answer in answers:
             if isinstance(answer, workers.Crash):
                 raise UserError(
