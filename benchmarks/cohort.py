@@ -1,27 +1,25 @@
 """Times `build_cohort`, from files on disk to its report, on invented records of MIMIC-IV's size.
 
-    python benchmarks/cohort.py --scale=1 --layout=csv
+    python -m benchmarks.cohort --scale=1 --layout=csv
 
 Scale 1 is 550,000 admissions with 6 million code rows. The records are random: they have the size and the
 shape of a hospital's, and no clinical meaning.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks.timing import ROOT, run_python
 from medcas_jax.codes import maps
 
 VISITS_A_PART = 55_000
 CODES_A_VISIT = 11
-LAYOUTS = ("csv", "mimic", "omop", "meds")
+FOLDERS, DATABASES = ("mimic", "omop", "meds"), ("sqlite", "duckdb")
+LAYOUTS = ("csv", "parquet", *DATABASES, *FOLDERS)
 
 
 def invent(part: int) -> pl.DataFrame:
@@ -64,7 +62,7 @@ def translate(rows: pl.DataFrame, layout: str) -> dict[str, pl.DataFrame]:
     people = visits.unique("patient_id", maintain_order=True)
     dead = people.drop_nulls("death_time")
     version = pl.col("code_system").str.extract(r"(\d+)")
-    if layout == "csv":
+    if layout not in FOLDERS:
         return {"visits": rows}
     if layout == "mimic":
         keys = {"subject_id": "patient_id", "hadm_id": "visit_id"}
@@ -117,7 +115,27 @@ def translate(rows: pl.DataFrame, layout: str) -> dict[str, pl.DataFrame]:
 
 def write_records(folder: Path, layout: str, scale: float) -> None:
     folder.mkdir(parents=True)
-    for part in range(max(1, round(10 * scale))):
+    parts = range(max(1, round(10 * scale)))
+    if layout == "parquet":
+        pl.concat(map(invent, parts)).write_parquet(folder / "visits.parquet")
+    elif layout in DATABASES:
+        write_database(str(folder / "visits.db"), layout, pl.concat(map(invent, parts)))
+    else:
+        write_tables(folder, layout, parts)
+
+
+def write_database(path: str, engine: str, rows: pl.DataFrame) -> None:
+    if engine == "sqlite":
+        rows.write_database("visits", f"sqlite:///{path}", engine="adbc")
+        return
+    import duckdb
+
+    with duckdb.connect(path) as database:
+        database.from_arrow(rows.to_arrow()).create("visits")
+
+
+def write_tables(folder: Path, layout: str, parts: range) -> None:
+    for part in parts:
         for name, table in translate(invent(part), layout).items():
             if layout == "meds":
                 (folder / name).mkdir(exist_ok=True)
@@ -134,23 +152,16 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the records between runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (arguments.keep or Path(scratch)) / f"{arguments.layout}-{arguments.scale:g}"
+        folder = (arguments.keep or Path(scratch)).resolve() / f"{arguments.layout}-{arguments.scale:g}"
         if not folder.exists():
             write_records(folder, arguments.layout, arguments.scale)
-        data = folder / "visits.csv" if arguments.layout == "csv" else folder
-        program = "import sys; from medcas_jax.commands.build_cohort import main; sys.exit(main())"
-        flags = [f"--dataset={arguments.layout}", f"--data={data}", f"--out={scratch}/out"]
-        start = time.perf_counter()
-        with subprocess.Popen([sys.executable, "-c", program, *flags], stdout=subprocess.DEVNULL) as child:
-            _, status, usage = os.wait4(child.pid, 0)
-            child.returncode = os.waitstatus_to_exitcode(status)
-        seconds = time.perf_counter() - start
-    if child.returncode:
-        sys.exit(child.returncode)
-    gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+        dataset = arguments.layout if arguments.layout in FOLDERS else "csv"
+        data = [f"--data={folder if dataset in FOLDERS else folder / f'visits.{arguments.layout}'}"]
+        if arguments.layout in DATABASES:
+            data = [f"--data={arguments.layout}:///{folder / 'visits.db'}", "--visits=visits"]
+        cost = run_python(Path(scratch), ROOT / "bin" / "build_cohort", f"--dataset={dataset}", *data)
     print(
-        f"{arguments.layout} at scale {arguments.scale:g}: {seconds:.1f} s, "
-        f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU, {gigabytes:.2f} GB at most"
+        f"{arguments.layout} at scale {arguments.scale:g}: {cost['seconds']:.1f} s, {cost['GB']} GB at most"
     )
 
 

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import itertools
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +21,7 @@ import pandas as pd
 from absl import flags
 from flax import traverse_util
 
+from benchmarks.timing import ROOT, run_python
 from medcas_jax import runtime
 from medcas_jax.commands import cli
 from medcas_jax.inputs import encoding
@@ -41,7 +41,6 @@ from medcas_jax.simulation.hospital import simulate_hospital
 from medcas_jax.storage import files
 from medcas_jax.training import batching
 
-_ROOT = Path(__file__).resolve().parents[1]
 _SHAPES = ("mimic", "hf", "cl", "hospital")
 # Prints the seconds in which anything was being traced, lowered, compiled or read from the cache.
 _TRAIN_AND_TIME_COMPILING = """
@@ -174,7 +173,7 @@ def whole(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
     for shape in values.shapes:
         given = [f"--data={_written(records(shape), folder)}", f"--epochs={values.epochs}"]
         cold, warm = (_train(folder, shape, "--preset=paper", *given) for _ in range(2))
-        peer = _run(folder, "-m", "benchmarks.torch_peer", f"--out={folder / 'peer.npz'}", *given)
+        peer = run_python(folder, "-m", "benchmarks.torch_peer", f"--out={folder / 'peer.npz'}", *given)
         yield {"shape": shape, **cold, "cached": warm["seconds"], "compiling, cached": warm["compiling"]} | {
             "torch": peer["seconds"],
             "torch GB": peer["GB"],
@@ -199,15 +198,18 @@ def analyst(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
         data = f"--data={_written(simulate_hospital(patients, seed=9), folder)}"
         row = {"patients": patients, **_train(folder, f"analyst {patients}", data)}
         for learner in ("logistic", "xgboost"):
-            row[learner] = _run(folder, "-m", "benchmarks.analyst", data, f"--learner={learner}")["seconds"]
+            row[learner] = run_python(folder, "-m", "benchmarks.analyst", data, f"--learner={learner}")[
+                "seconds"
+            ]
         yield row
 
 
 def start_up(_values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
     """`--help` and a mistyped flag."""
-    for script in sorted((_ROOT / "bin").glob("[a-z]*")):
+    for script in sorted((ROOT / "bin").glob("[a-z]*")):
         times = {
-            flag: _run(folder, script, flag, check=False)["seconds"] for flag in ("--help", "--mistyped")
+            flag: run_python(folder, script, flag, check=False)["seconds"]
+            for flag in ("--help", "--mistyped")
         }
         yield {"command": script.name, **times}
 
@@ -219,22 +221,8 @@ def _written(frame: pd.DataFrame, folder: Path) -> Path:
 
 def _train(folder: Path, cache: str, *arguments: str) -> dict[str, float]:
     out = [f"--out={folder / 'run'}", "--overwrite"]
-    figures = _run(folder, "-c", _TRAIN_AND_TIME_COMPILING, *out, *arguments, cache=cache)
+    figures = run_python(folder, "-c", _TRAIN_AND_TIME_COMPILING, *out, *arguments, cache=cache)
     return figures | {"compiling": round(float((folder / "log").read_text().split()[-1]), 1)}
-
-
-def _run(folder: Path, *arguments: Any, cache: str = "", check: bool = True) -> dict[str, float]:
-    """Runs Python, and returns its wall time and peak memory."""
-    environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache" / cache)}
-    started = time.perf_counter()
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen(
-            [sys.executable, *arguments], cwd=_ROOT, env=environment, stdout=log, stderr=log
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    if status and check:
-        raise RuntimeError((folder / "log").read_text())
-    return {"seconds": round(time.perf_counter() - started, 2), "GB": round(usage.ru_maxrss / 2**20, 2)}
 
 
 PARTS: dict[str, Callable[[flags.FlagValues, Path], Iterator[dict[str, Any]]]] = {
