@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from medcas_jax import runtime
+
 
 def exports(
     package: str, homes: Mapping[str, Sequence[str]]
@@ -15,6 +17,7 @@ def exports(
     def find(name: str) -> Any:
         if name not in home_of:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{home_of[name]}"), name)
+        with runtime.collecting_seldom:
+            return getattr(importlib.import_module(f"{package}.{home_of[name]}"), name)
 
     return find, lambda: sorted({*vars(sys.modules[package]), *home_of})

@@ -11,6 +11,7 @@ import platform
 import re
 import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -66,28 +67,19 @@ def cache_compilations() -> None:
     _drop_damaged_programs(Path(jax.config.values[_CACHE_FOLDER]))
 
 
-class _Caching(contextlib.ContextDecorator):
-    """Has medcas's own work use the cache, and then puts JAX's settings back. It may be nested or in threads.
+class _Shared(contextlib.ContextDecorator):
+    """Holds a change of the process's settings while anyone is inside. It may be nested or in threads."""
 
-    The cache is not left on, since a program of the user's own may hold patients' data as a constant.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._undo = threading.Lock(), 0, contextlib.ExitStack()
+    def __init__(self, change: Callable[[contextlib.ExitStack], None]) -> None:
+        """`change` makes it, and tells the stack how to undo it."""
+        self._change, self._lock, self._users = change, threading.Lock(), 0
+        self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> None:
-        import jax
-        from jax.experimental.compilation_cache.compilation_cache import reset_cache
-
         with self._lock:
+            if not self._users:
+                self._change(self._undo)
             self._users += 1
-            if self._users == 1 and jax.config.values[_CACHE_FOLDER] is None:
-                self._undo.callback(reset_cache)
-                self._undo.enter_context(warnings.catch_warnings())
-                for name in (_CACHE_FOLDER, *_CACHE_SETTINGS):
-                    self._undo.callback(jax.config.update, name, jax.config.values[name])
-                cache_compilations()
-                reset_cache()
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -96,7 +88,31 @@ class _Caching(contextlib.ContextDecorator):
                 self._undo.close()
 
 
-caching_compilations = _Caching()
+@_Shared
+def collecting_seldom(undo: contextlib.ExitStack) -> None:
+    """Importing and tracing make many objects that stay, which Python would search again and again."""
+    if 0 < gc.get_threshold()[0] < _OBJECTS_A_COLLECTION:
+        undo.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
+
+
+@_Shared
+def caching_compilations(undo: contextlib.ExitStack) -> None:
+    """Has medcas's own work use the cache, and then puts JAX's settings back.
+
+    The cache is not left on, since a program of the user's own may hold patients' data as a constant.
+    """
+    import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    undo.enter_context(collecting_seldom)
+    if jax.config.values[_CACHE_FOLDER] is None:
+        undo.callback(reset_cache)
+        undo.enter_context(warnings.catch_warnings())
+        for name in (_CACHE_FOLDER, *_CACHE_SETTINGS):
+            undo.callback(jax.config.update, name, jax.config.values[name])
+        cache_compilations()
+        reset_cache()
 
 
 def refuse_after_fork() -> None:

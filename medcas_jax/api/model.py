@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from medcas_jax import runtime
 from medcas_jax.api import forecasting, outputs, scoring
 from medcas_jax.errors import UserError
 from medcas_jax.forecast import Forecast
@@ -50,6 +51,7 @@ class Model:
         learned = "trained" if self.run.correction is None else "recalibrated"
         return f"<Model {self.run.name}, {learned} on {self.run.origin['source']}>"
 
+    @runtime.collecting_seldom
     def predict(
         self,
         data: Data | None = None,
@@ -113,6 +115,7 @@ class Model:
             raise UserError(f"This run of {self.run.name} gives no risks, so it cannot count readmissions.")
         return weeks
 
+    @runtime.collecting_seldom
     def write_call_list(
         self,
         data: Data | None,
@@ -138,6 +141,7 @@ class Model:
         records, chosen, notes = forecasting.read(self.run, data, as_of, False, None, options)
         return forecasting.write_call_page(path, self.run, records, chosen, rules, top, notes)
 
+    @runtime.collecting_seldom
     def write_patient_page(
         self,
         data: Data | None,
@@ -226,6 +230,7 @@ class Model:
             self.run, reading.read_cohort(self.run, data, predicting=True, **options)
         )
 
+    @runtime.collecting_seldom
     def evaluate(
         self,
         data: Data | None = None,
@@ -266,6 +271,7 @@ class Model:
         asked = scoring.Asked(data, same_ids, window, options)
         return scoring.evaluate(self._held, asked, other._held if other else None, out, overwrite)
 
+    @runtime.collecting_seldom
     def recalibrate(
         self,
         data: Data | None = None,
@@ -283,6 +289,7 @@ class Model:
         found, _, folder, summary = scoring.assess(self._held, asked, out, overwrite, recalibrate=True)
         return Model(found.run, found.sample.cohort, folder, summary)
 
+    @runtime.collecting_seldom
     def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
         """Writes a run that `load` and the commands open, with its report if it was fitted here."""
         return scoring.save(self._held, folder, overwrite)

@@ -39,6 +39,7 @@ _TRAINING = ("epochs", "batch_patients", "learning_rate")
 _COMPARISON_TABLES = ("results", "intervals", "cold_start", "tuning", "split", "sweeps", "failures", "flow")
 
 
+@runtime.collecting_seldom
 def fit(
     data: Data | None = None,
     *,
@@ -105,6 +106,7 @@ def fit(
     return Model(run, cohort, written and written.folder, summary)
 
 
+@runtime.collecting_seldom
 def compare(
     data: Data | None = None,
     *,

@@ -35,5 +35,7 @@ def random_model(config, sizes, visits, scale=0.4):
     base = base_rates.estimate(visits, rows, np.ones(len(rows)), sizes)
     batch = batching.build(visits, batching.forecast_lots(visits, rows[:1])[0])
     shapes = jax.eval_shape(network.init, jax.random.key(0), batch, base)["params"]
+    # Saved weights are never weakly typed, so their forward pass would be compiled a second time.
+    assert not any(like.weak_type for like in jax.tree.leaves(shapes))
     rng = np.random.default_rng(1)
     return network, jax.tree.map(lambda like: np.float32(rng.normal(0, scale, like.shape)), shapes), base

@@ -1,5 +1,7 @@
 """A damaged cache, a missing home, a full disk and a fork give a result or a message."""
 
+import functools
+import gc
 import os
 import pwd
 import resource
@@ -87,3 +89,13 @@ def test_python_caches_our_programs_unasked_and_never_the_users_own(no_cache_yet
     assert jax.jit(lambda age: age + 87)(1) == 88
     assert len(list(tmp_path.rglob("*-cache"))) == 1
     assert jax.config.values == settings
+
+
+def test_the_users_own_threshold_of_collection_is_put_back(request):
+    request.addfinalizer(functools.partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(700)
+    with runtime.collecting_seldom:
+        with runtime.caching_compilations:
+            pass
+        assert gc.get_threshold()[0] > 700
+    assert gc.get_threshold()[0] == 700
