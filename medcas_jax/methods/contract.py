@@ -28,6 +28,7 @@ class Problem(NamedTuple):
         validation_rows: Stays to tune and stop on.
         seed: Of all the method's randomness.
         done: What `once` has worked out. Copies of the problem share it.
+        chore: Other work, which keeps its own result. A method may call it where it leaves a core idle.
     """
 
     cohort: Cohort
@@ -36,6 +37,7 @@ class Problem(NamedTuple):
     validation_rows: np.ndarray
     seed: int
     done: dict[Hashable, tuple]
+    chore: Callable[[], Any] | None = None
 
     @classmethod
     def of(cls, cohort: Cohort, split: np.ndarray, seed: int) -> "Problem":

@@ -112,7 +112,7 @@ class DefaultMethod(NetworkMethod):
 
 @contextlib.contextmanager
 def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callable[[], list]]:
-    """Fits the coded and the uncoded path on the cores that the network leaves idle, and then on all."""
+    """Fits both paths, and does the chore, on the cores that the network leaves idle and then on all."""
     importlib.import_module("xgboost")  # Two threads that import one package can each find it half loaded.
     stopped, blas = threading.Event(), threadpoolctl.ThreadpoolController().select(user_api="blas")
     half = max([2, *(library["num_threads"] for library in blas.info())]) // 2
@@ -124,12 +124,19 @@ def _beside_training(problem: Problem, memory: design.Memory) -> Iterator[Callab
     def fitted(coded: bool) -> tuple:
         return problem.once((memory, coded), lambda: fit_path(problem, memory, coded, advance))
 
+    def chore() -> None:
+        advance()
+        if problem.chore:
+            problem.chore()
+
     with blas.limit(limits=half), ThreadPoolExecutor(1) as pool:
-        coded, uncoded = (pool.submit(fitted, coded) for coded in (True, False))
+        jobs = (functools.partial(fitted, True), functools.partial(fitted, False), chore)
+        begun = [(job, pool.submit(job)) for job in jobs]
 
         def finish() -> list:
-            steps = (functools.partial(fitted, False) if uncoded.cancel() else uncoded.result, coded.result)
-            return [step() for step in tqdm(steps, "Fitting the wide path", leave=False, disable=None)]
+            """Takes over, from the last, what has not begun, and waits for the rest."""
+            steps = tqdm(begun[::-1], "Fitting the wide path", leave=False, disable=None)
+            return [job() if future.cancel() else future.result() for job, future in steps][1:]
 
         try:
             yield finish

@@ -213,13 +213,14 @@ def fit_run(
     inputs = problem.vocabulary.inputs
     for sentence in (*giveaways(inputs, cohort), *odd_cells(inputs, cohort)) if warn else ():
         _log.warning(sentence)
-    params, history = method.fit(problem, scratch, name)
+    references = functools.cache(lambda: fit_references(problem, method))
+    params, history = method.fit(problem._replace(chore=references), scratch, name)
     shared = shareable_custom_groups(cohort)
     return Run(
         name=name,
         method=method,
         params=params,
-        references=fit_references(problem, method),
+        references=references(),
         vocabulary=problem.vocabulary,
         rules=cohort.rules,
         custom_groups=shared,
