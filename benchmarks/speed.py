@@ -7,6 +7,7 @@ python -m benchmarks.speed --parts=steady --shapes=mimic,hf
 import dataclasses
 import functools
 import itertools
+import json
 import os
 import sys
 import tempfile
@@ -88,7 +89,7 @@ def steady(values: flags.FlagValues, _folder: Path) -> Iterator[dict[str, Any]]:
         }
 
 
-def _trainers(problem: Problem, compiled: bool) -> tuple[dict[str, Iterator[None]], str, str]:
+def _trainers(problem: Problem, compiled: bool) -> tuple[dict[str, Iterator[Any]], str, str]:
     """Each side as an endless run of epochs, their steps an epoch, and how far their losses differ."""
     import torch
 
@@ -179,6 +180,14 @@ def whole(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
             "torch GB": peer["GB"],
             "ratio": round(peer["seconds"] / cold["seconds"], 2),
         }
+        run, scores = (
+            json.loads((folder / "run" / name).read_text()) for name in ("run.json", "metrics.json")
+        )
+        losses = [
+            run["history"]["curves"][f"train loss on {name}"][-1] for name in ("groups", "time", "graph")
+        ]
+        yield {"side": "medcas", "last losses": losses, "Recall@10": scores["test"]["recall_at_10"]}
+        yield {"side": "torch", **json.loads((folder / "log").read_text().splitlines()[-1])}
 
 
 def default(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:

@@ -8,6 +8,8 @@ python -m benchmarks.torch_peer --data=visits.csv --out=weights.npz --epochs=100
 """
 
 import copy
+import itertools
+import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -184,8 +186,8 @@ def random_params(codes: int, targets: int) -> dict[str, np.ndarray]:
     return {name: np.asarray(rng.normal(0, 0.05, shape), np.float32) for name, shape in matrices.items()}
 
 
-def epochs(peer: Peer, batches: Sequence[Bucket]) -> Iterator[None]:
-    """Trains without end, yielding after each epoch."""
+def epochs(peer: Peer, batches: Sequence[Bucket]) -> Iterator[list[float]]:
+    """Trains without end, yielding each epoch's mean losses."""
     parts = [
         [weights for weights in peer.parameters() if (weights.ndim > 1) == wide] for wide in (True, False)
     ]
@@ -194,15 +196,16 @@ def epochs(peer: Peer, batches: Sequence[Bucket]) -> Iterator[None]:
     )
     rng, codes = np.random.default_rng(0), len(peer.weights["code_table"])
     while True:
+        total = torch.zeros(3, device=batches[0].codes.device)
         for index in rng.permutation(len(batches)):
             batch = batches[index]
             negatives = torch.randint(codes, (len(batch.codes), _NEGATIVES), device=batch.codes.device)
             optimiser.zero_grad()
-            peer(batch, negatives)[0].sum().backward()
+            losses = peer(batch, negatives)[0]
+            losses.sum().backward()
             optimiser.step()
-        if batch.codes.is_cuda:
-            torch.cuda.synchronize()
-        yield
+            total += losses.detach()
+        yield (total / len(batches)).tolist()
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -223,7 +226,9 @@ def train_from_flags(values: flags.FlagValues) -> None:
     train, validation, test = (buckets(visits, np.flatnonzero(split == part), targets) for part in Split)
     peer = Peer(random_params(vocabulary.num_codes, targets))
     best_loss, best = np.inf, peer.state_dict()
-    for _ in zip(range(values.epochs), epochs(peer, train), strict=False):
+    curve = []
+    for losses in itertools.islice(epochs(peer, train), values.epochs):
+        curve.append(losses)
         with torch.no_grad():
             loss = sum(float(peer(batch, None)[0].sum()) for batch in validation)
         if loss < best_loss:
@@ -233,7 +238,7 @@ def train_from_flags(values: flags.FlagValues) -> None:
         top = [batch.next_groups.gather(1, peer(batch, None)[1].topk(10).indices) for batch in test]
     recall = torch.cat(top).sum(1) / torch.cat([batch.next_groups for batch in test]).sum(1)
     np.savez(values.out, **{name: weights.numpy() for name, weights in best.items()})
-    print(f"Recall@10 {recall.nanmean():.3f}")
+    print(json.dumps({"last losses": curve[-1], "Recall@10": float(recall.nanmean())}))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
