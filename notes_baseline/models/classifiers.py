@@ -25,6 +25,7 @@ Setting = Mapping[str, Any]
 _LIBLINEAR = threading.Lock()
 _MIN_LEAF_WEIGHT = 10
 _NARROW_COLUMNS = 200
+_TOLERANCE, _MANY_NOTES = 1e-4, 25_000
 
 
 class Family(NamedTuple):
@@ -53,12 +54,17 @@ def _fit_logistic(
     features: sparse.csr_array, labels: np.ndarray, settings: Sequence[Setting], seed: int
 ) -> Iterator[Linear]:
     model, inputs = LogisticRegression(warm_start=True, max_iter=2000), _dense_if_narrow(features)
+    path: list[np.ndarray] = []
     for setting in settings:
-        model.C = setting["C"]
-        with config_context(
-            assume_finite=True, skip_parameter_validation=True
-        ):  # They cost as much as a fit.
+        # A light penalty, or many notes, flatten the mean loss. A fixed tolerance would leave it unmoved.
+        flatness = max(1, setting["C"]) * max(1, len(labels) / _MANY_NOTES)
+        model.C, model.tol = setting["C"], _TOLERANCE / flatness**0.5
+        if len(path) > 1:  # The steps in log C are even, so the next is like the last.
+            guess = 2 * path[-1] - path[-2]
+            model.coef_, model.intercept_ = guess[None, :-1], guess[-1:]
+        with config_context(assume_finite=True, skip_parameter_validation=True):  # Each costs a fit's time.
             model.fit(inputs, labels)
+        path = [*path[-1:], np.append(model.coef_, model.intercept_)]
         yield Linear(model.coef_[0].copy(), model.intercept_[0])
 
 
