@@ -57,7 +57,7 @@ def _fit_logistic(
     path: list[np.ndarray] = []
     for setting in settings:
         # A light penalty, or many notes, flatten the mean loss. A fixed tolerance would leave it unmoved.
-        flatness = max(1, setting["C"]) * max(1, len(labels) / _MANY_NOTES)
+        flatness = np.clip(10 * setting["C"], 1, 100) * max(1, len(labels) / _MANY_NOTES)
         model.C, model.tol = setting["C"], _TOLERANCE / flatness**0.5
         if len(path) > 1:  # The steps in log C are even, so the next is like the last.
             guess = 2 * path[-1] - path[-2]
