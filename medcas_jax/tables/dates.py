@@ -20,9 +20,10 @@ _MONTH_NUMBERS = {
 _COMPACT = r"^((?:1[89]|2\d)\d\d)([01]\d)(\d\d)"
 _FILLER = r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|\b(of|at)\b"
 _DAY_AND_CLOCK = (
-    r"^(?<day>.*?)(?:(?:t|[\s,:]+)(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)?(?:[.,:]\d+)?)?\s*"
+    r"^(?<day>.*?)(?:(?:t|[\s,:]+)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})"
+    r"(?::(?<second>[0-9]{2})?(?:[.,:]\d+)?)?\s*"
     r"(?:(?<half>[ap])\.?m\.?)?\s*(?:(?<utc>z|utc|gmt)|[ecmp][sd]t|ces?t|bst)?\s*"
-    r"(?:(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?)?$"
+    r"(?:(?<sign>[+-])(?<hours>[0-9]{1,2}):?(?<minutes>[0-9]{2})?)?)?$"
 )
 _UNREADABLE = "{} is not a date. Write it like 2020-01-31 or 2020-01-31 14:30."
 

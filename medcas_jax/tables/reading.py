@@ -46,7 +46,8 @@ _EMPTY = [
         r"?",
     ],
 ]
-_UNTIDY = rf"^(-*|{'|'.join(map(pl.escape_regex, _EMPTY))})$|^[\s']|\s$|\n|\.0$"
+_WIDE_NUMBER = r"^\PL*[\x{ff10}-\x{ff19}]\PL*$"  # Or date, as Chinese and Japanese keyboards type it.
+_UNTIDY = rf"^(-*|{'|'.join(map(pl.escape_regex, _EMPTY))})$|^[\s']|\s$|\n|\.0$|[\x{{ff10}}-\x{{ff19}}]"
 _SAMPLE_ROWS = 5_000
 
 
@@ -311,6 +312,8 @@ def _cleaned(cells: pl.Series, name: str, is_saved: bool) -> pl.Series:
         text = files.unescape_formulas(text)
     if name.endswith("_id") and text.str.ends_with(".0").all():  # As pandas saves whole numbers with a gap.
         text = text.str.replace(r"^(-?\d{1,15})\.0$", "$1")
+    if name != "text" and not name.endswith("_id") and (is_wide := text.str.contains(_WIDE_NUMBER)).any():
+        text = text.str.normalize("NFKC").zip_with(is_wide, text)
     return text
 
 

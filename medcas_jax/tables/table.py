@@ -12,7 +12,7 @@ from medcas_jax.errors import UserError
 ROW = "#row"
 """The column that holds each row's position among all the rows of a table's parts."""
 
-_DECIMAL = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?$"
+_DECIMAL = r"^[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?$"
 _YES, _NO = r"^(1([.,]0*)?|y|yes|t|true)$", r"^(0([.,]0*)?|n|no|f|false)$"
 
 

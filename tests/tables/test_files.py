@@ -37,6 +37,11 @@ def with_dates(day, clock=" %H:%M"):
     return TABLE.assign(**spelled).to_csv(index=False)
 
 
+def in_digits(zero, *names):
+    digits = {ord("0") + digit: zero + digit for digit in range(10)}
+    return TABLE.assign(**{name: TABLE[name].str.translate(digits) for name in names}).to_csv(index=False)
+
+
 def workbook():
     buffer = io.BytesIO()
     with pd.ExcelWriter(buffer) as writer:
@@ -64,6 +69,7 @@ SAVED = {
     "totals": CLEAN + "Total,,,,,,,337,,\nGrand total: 5 rows\n",
     "NULL": TABLE.to_csv(index=False, na_rep="NULL"),
     "NA, quotes and an index": TABLE.to_csv(na_rep="NA", quoting=1),
+    "full-width digits": in_digits(0xFF10, "admit_time", "age"),
     "day first": with_dates("%d/%m/%Y"),
     "day first with dots": with_dates("%d.%m.%Y"),
     "month first": with_dates("%m/%d/%Y", " %I:%M:%S %p"),
@@ -313,3 +319,14 @@ def test_batches_stream_and_hold_only_the_rows_that_are_kept(tmp_path, monkeypat
         read_batches(tmp_path / "v.csv", {"code": "code"}, keep={"code": lambda cells: cells == "486"})
     )
     assert (sum(map(len, batches)), max(map(len, batches))) == (10, 1)
+
+
+@pytest.mark.parametrize("name", ["age", "admit_time"])
+def test_digits_of_another_script_are_refused_by_their_column(tmp_path, name):
+    with pytest.raises(UserError, match=f"column {name}"):
+        load(tmp_path, in_digits(0x0660, name))
+
+
+def test_a_clock_in_another_script_is_not_taken_for_midnight(tmp_path):
+    with pytest.raises(UserError, match="column admit_time"):
+        load(tmp_path, TABLE.assign(admit_time="2010-01-01 \u0661\u0660:30").to_csv(index=False))
