@@ -25,7 +25,7 @@ Setting = Mapping[str, Any]
 _LIBLINEAR = threading.Lock()
 _MIN_LEAF_WEIGHT = 10
 _NARROW_COLUMNS = 200
-_TOLERANCE, _MANY_NOTES = 1e-4, 25_000
+_TOLERANCE = 1e-4
 
 
 class Family(NamedTuple):
@@ -56,9 +56,8 @@ def _fit_logistic(
     model, inputs = LogisticRegression(warm_start=True, max_iter=2000), _dense_if_narrow(features)
     path: list[np.ndarray] = []
     for setting in settings:
-        # A light penalty, or many notes, flatten the mean loss. A fixed tolerance would leave it unmoved.
-        flatness = np.clip(10 * setting["C"], 1, 100) * max(1, len(labels) / _MANY_NOTES)
-        model.C, model.tol = setting["C"], _TOLERANCE / flatness**0.5
+        # A light penalty flattens the loss, so a fixed tolerance would be met without a step.
+        model.C, model.tol = setting["C"], _TOLERANCE / np.clip(10 * setting["C"], 1, 100) ** 0.5
         if len(path) > 1:  # The steps in log C are even, so the next is like the last.
             guess = 2 * path[-1] - path[-2]
             model.coef_, model.intercept_ = guess[None, :-1], guess[-1:]
