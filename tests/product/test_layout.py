@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 # A part may import those before it.
-WITHOUT_JAX = "errors lazy privacy settings runtime numerics forecast storage tables codes simulation records"
+WITHOUT_JAX = "errors privacy settings runtime lazy numerics forecast storage tables codes simulation records"
 WITHOUT_JAX += " inputs evaluation"
 ORDER = f"{WITHOUT_JAX} model training methods runs comparison prediction report api commands".split()
 EXCEPTIONS = {"runtime.py", "storage/checkpoint.py", "numerics/quadrature.py"}
