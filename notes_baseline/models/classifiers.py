@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn import config_context
-from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
 
+from notes_baseline.models import logistic
 from notes_baseline.models.scorers import Linear, Network, Scorer, TreeScorer
 
 Setting = Mapping[str, Any]
@@ -25,7 +24,6 @@ Setting = Mapping[str, Any]
 _LIBLINEAR = threading.Lock()
 _MIN_LEAF_WEIGHT = 10
 _NARROW_COLUMNS = 200
-_TOLERANCE = 1e-4
 
 
 class Family(NamedTuple):
@@ -53,18 +51,7 @@ def for_all_folds(setting: Setting, folds: int) -> Setting:
 def _fit_logistic(
     features: sparse.csr_array, labels: np.ndarray, settings: Sequence[Setting], seed: int
 ) -> Iterator[Linear]:
-    model, inputs = LogisticRegression(warm_start=True, max_iter=2000), _dense_if_narrow(features)
-    path: list[np.ndarray] = []
-    for setting in settings:
-        # A light penalty flattens the loss, so a fixed tolerance would be met without a step.
-        model.C, model.tol = setting["C"], _TOLERANCE / np.clip(10 * setting["C"], 1, 100) ** 0.5
-        if len(path) > 1:  # The steps in log C are even, so the next is like the last.
-            guess = 2 * path[-1] - path[-2]
-            model.coef_, model.intercept_ = guess[None, :-1], guess[-1:]
-        with config_context(assume_finite=True, skip_parameter_validation=True):  # Each costs a fit's time.
-            model.fit(inputs, labels)
-        path = [*path[-1:], np.append(model.coef_, model.intercept_)]
-        yield Linear(model.coef_[0].copy(), model.intercept_[0])
+    return logistic.fit_path(features, labels, [setting["C"] for setting in settings])
 
 
 def _fit_svm(

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import StratifiedKFold
 from sklearn.utils.validation import check_is_fitted
 
+from medcas_jax.errors import UserError
 from notes_baseline.models.classifiers import FAMILIES, Setting
 from notes_baseline.models.scorers import Calibration, Scorer
 
@@ -32,7 +33,10 @@ class NoteClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, features: Any, y: Any) -> Self:
         """Fits labels of 0 and 1, and calibrates on scores from five folds of the rows."""
-        features, labels = sparse.csr_array(features), np.asarray(y, np.int64)
+        features, labels = sparse.csr_array(features), np.asarray(y)
+        if set(labels) != {0, 1}:
+            raise UserError("The labels must be 0 or 1, and both must occur.")
+        labels = labels.astype(np.int64)
         scores = np.empty(len(labels))
         for fit, held_out in StratifiedKFold().split(features, labels):
             scores[held_out] = self.fit_scorer(features[fit], labels[fit]).scores(features[held_out])
