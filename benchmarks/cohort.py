@@ -160,9 +160,7 @@ def main() -> None:
         if arguments.layout in DATABASES:
             data = [f"--data={arguments.layout}:///{folder / 'visits.db'}", "--visits=visits"]
         cost = run_python(Path(scratch), ROOT / "bin" / "build_cohort", f"--dataset={dataset}", *data)
-    print(
-        f"{arguments.layout} at scale {arguments.scale:g}: {cost['seconds']:.1f} s, {cost['GB']} GB at most"
-    )
+    print(f"{arguments.layout} at scale {arguments.scale:g}: {cost}")
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def time_features(folder: Path, patients: int, names: list[str]) -> None:
             "command": run_python(folder, ROOT / "bin" / script, *flags, cache=f"{name} command"),
             "Python": run_python(folder, "-c", f"import medcas_jax; {statement}", cache=f"{name} Python"),
         }
-        spent = "; ".join(f"{way} {cost['seconds']:.1f} s, {cost['GB']} GB" for way, cost in costs.items())
+        spent = "; ".join(f"{way} {cost}" for way, cost in costs.items())
         print(f"{patients:,} patients, {name}: {spent}", flush=True)
 
 

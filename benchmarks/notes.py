@@ -1,66 +1,30 @@
 """Measures the notes study, each time as a whole command.
 
-python benchmarks/notes.py quick                   eval_notes with no flags
-python benchmarks/notes.py full                    Table 2 and the topic sweep at the paper's size
-python benchmarks/notes.py peer                    one repeat of LR on TF-IDF, against plain scikit-learn
-python benchmarks/notes.py abstracts --data=FILE   the same on medical_tc_test.csv.gz, class by class
-python benchmarks/notes.py encoder --data=FILE     a pretrained encoder against TF-IDF on those abstracts
-python benchmarks/notes.py large --notes=330000    train_notes on that many notes of 1,500 words
+python -m benchmarks.notes quick                   eval_notes with no flags
+python -m benchmarks.notes full                    Table 2 and the topic sweep at the paper's size
+python -m benchmarks.notes peer                    one repeat of LR on TF-IDF, against plain scikit-learn
+python -m benchmarks.notes abstracts --data=FILE   the same on medical_tc_test.csv.gz, class by class
+python -m benchmarks.notes encoder --data=FILE     a pretrained encoder against TF-IDF on those abstracts
+python -m benchmarks.notes large --notes=330000    train_notes on that many notes of 1,500 words
 
 `full` works in --folder, and resumes there if it was stopped.
 """
 
 import argparse
-import contextlib
 import itertools
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import psutil
 
-EVAL_NOTES = [sys.executable, str(Path(__file__).resolve().parent.parent / "bin" / "eval_notes")]
-TRAIN_NOTES = [sys.executable, str(Path(EVAL_NOTES[1]).with_name("train_notes"))]
+from benchmarks.timing import ROOT, run_python
+
+EVAL_NOTES, TRAIN_NOTES = ROOT / "bin" / "eval_notes", ROOT / "bin" / "train_notes"
 ONE_CELL = ["--models=lr", "--features=tfidf", "--repeats=1"]
 PAPER_NOTES, PAPER_WORDS = 5076, 1000
 FEW_LABELS = (100, 400)
 LARGE_WORDS, LARGE_VOCABULARY = 1500, 200_000
-
-
-class Cost(NamedTuple):
-    """Of a command and all of its processes. Memory is the peak of their summed resident sizes."""
-
-    wall_seconds: float
-    cpu_seconds: float
-    gigabytes: float
-    output: str
-
-    def __str__(self) -> str:
-        return f"{self.wall_seconds:.1f} s wall, {self.cpu_seconds:.1f} s CPU, {self.gigabytes:.2f} GB"
-
-
-def measure(command: list[str]) -> Cost:
-    cpu_seconds: dict[int, float] = {}
-    peak, start = 0, time.perf_counter()
-    with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen(command, stdout=output)
-        while process.poll() is None:
-            resident = 0
-            with contextlib.suppress(psutil.NoSuchProcess):
-                for member in [process, *process.children(recursive=True)]:
-                    cpu_seconds[member.pid] = sum(member.cpu_times()[:2])
-                    resident += member.memory_info().rss
-            peak = max(peak, resident)
-            time.sleep(0.1)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        output.seek(0)
-        return Cost(time.perf_counter() - start, sum(cpu_seconds.values()), peak / 1e9, output.read())
 
 
 def paper_sized_notes(folder: Path) -> Path:
@@ -128,11 +92,11 @@ def plain_search(data: Path, split: Path) -> float:
 
 
 def against_plain(name: str, data: Path, out: Path) -> None:
-    ours = measure([*EVAL_NOTES, f"--data={data}", f"--out={out}", "--overwrite", *ONE_CELL])
-    plain = measure([sys.executable, __file__, "plain", f"--data={data}", f"--folder={out}"])
-    print(f"{name}: {plain.wall_seconds / ours.wall_seconds:.1f} times as fast")
+    ours = run_python(out.parent, EVAL_NOTES, f"--data={data}", f"--out={out}", "--overwrite", *ONE_CELL)
+    plain = run_python(out.parent, "-m", "benchmarks.notes", "plain", f"--data={data}", f"--folder={out}")
+    print(f"{name}: {plain.seconds / ours.seconds:.1f} times as fast")
     print(f"  eval_notes    AUC {pd.read_csv(out / 'results.csv')['auc'].item():.4f}, {ours}")
-    print(f"  scikit-learn  AUC {float(plain.output):.4f}, {plain}", flush=True)
+    print(f"  scikit-learn  AUC {float(plain.last_line):.4f}, {plain}", flush=True)
 
 
 def read_abstracts(data: Path) -> tuple[pd.DataFrame, pd.Series]:
@@ -188,7 +152,7 @@ def main() -> None:
     parser.add_argument("--text_encoder", default="Xenova/all-MiniLM-L6-v2")
     parser.add_argument("--notes", type=int, default=330_000)
     arguments = parser.parse_args()
-    job, data, folder = arguments.job, arguments.data, arguments.folder
+    job, data, folder = arguments.job, arguments.data, arguments.folder.resolve()
     if job in ("abstracts", "encoder", "plain") and data is None:
         parser.error(f"{job} needs --data")
     folder.mkdir(parents=True, exist_ok=True)
@@ -200,7 +164,7 @@ def main() -> None:
         against_tfidf(data, arguments.text_encoder)
     elif job == "large":
         data = large_notes(folder, arguments.notes)
-        cost = measure([*TRAIN_NOTES, f"--data={data}", f"--out={folder / job}", "--overwrite"])
+        cost = run_python(folder, TRAIN_NOTES, f"--data={data}", f"--out={folder / job}", "--overwrite")
         print(
             f"{cost.output}\n{arguments.notes:,} invented notes, {data.stat().st_size / 1e9:.2f} GB: {cost}"
         )
@@ -208,7 +172,7 @@ def main() -> None:
         against_plain("LR on TF-IDF", paper_sized_notes(folder), folder / "peer")
     else:
         size = [f"--data={paper_sized_notes(folder)}", "--preset=paper"] if job == "full" else []
-        cost = measure([*EVAL_NOTES, *size, f"--out={folder / job}", "--overwrite"])
+        cost = run_python(folder, EVAL_NOTES, *size, f"--out={folder / job}", "--overwrite")
         print(f"{cost.output}\nSimulated notes: {cost}")
 
 

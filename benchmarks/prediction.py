@@ -10,9 +10,6 @@ heaviest stay each find a stay's true parent.
 
 import argparse
 import logging
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 import medcas_jax
+from benchmarks.timing import ROOT, Cost, run_python
 from medcas_jax.prediction.cascade import trace_parents
 from medcas_jax.records.schema import Cohort, Outcome
 from medcas_jax.simulation import cascades, hospital, plain
@@ -33,18 +31,13 @@ MORNINGS = ("2024-12-16", "2024-12-17", "2024-12-18")
 BACKTEST_DATES = pd.date_range("2021-01-03", periods=16, freq="84D").strftime("%Y-%m-%d")
 
 
-def timed(run: Path, scratch: Path, *flags: str) -> str:
-    """Runs `predict_medcas` on many patients, with a cache of its own, and says how long it took."""
+def timed(run: Path, scratch: Path, *flags: str) -> Cost:
+    """Runs `predict_medcas` on many patients, with a cache of its own."""
     data = scratch / "many.csv"
     if not data.exists():
         files.write_csv(data, simulate_hospital(MANY_PATIENTS, seed=5))
-    program = "import sys; from medcas_jax.commands.predict_medcas import main; sys.exit(main())"
-    command = [sys.executable, "-c", program, f"--run={run}", f"--data={data}", "--overwrite", *flags]
-    environment = {**os.environ, "XDG_CACHE_HOME": str(scratch / "cache")}
-    before = os.times()
-    subprocess.run(command, env=environment, check=True, capture_output=True)
-    spent = type(before)(np.subtract(os.times(), before))
-    return f"{spent.elapsed:.1f} s ({spent.children_user + spent.children_system:.1f} s of CPU)"
+    script = ROOT / "bin" / "predict_medcas"
+    return run_python(scratch, script, f"--run={run.resolve()}", f"--data={data}", "--overwrite", *flags)
 
 
 def time_command(run: Path, scratch: Path) -> None:

@@ -176,9 +176,9 @@ def whole(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
         cold, warm = (_train(folder, shape, "--preset=paper", *given) for _ in range(2))
         peer = run_python(folder, "-m", "benchmarks.torch_peer", f"--out={folder / 'peer.npz'}", *given)
         yield {"shape": shape, **cold, "cached": warm["seconds"], "compiling, cached": warm["compiling"]} | {
-            "torch": peer["seconds"],
-            "torch GB": peer["GB"],
-            "ratio": round(peer["seconds"] / cold["seconds"], 2),
+            "torch": peer.seconds,
+            "torch GB": peer.gigabytes,
+            "ratio": round(peer.seconds / cold["seconds"], 2),
         }
         run, scores = (
             json.loads((folder / "run" / name).read_text()) for name in ("run.json", "metrics.json")
@@ -187,7 +187,7 @@ def whole(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
             run["history"]["curves"][f"train loss on {name}"][-1] for name in ("groups", "time", "graph")
         ]
         yield {"side": "medcas", "last losses": losses, "Recall@10": scores["test"]["recall_at_10"]}
-        yield {"side": "torch", **json.loads((folder / "log").read_text().splitlines()[-1])}
+        yield {"side": "torch", **json.loads(peer.last_line)}
 
 
 def default(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
@@ -207,9 +207,9 @@ def analyst(values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]]:
         data = f"--data={_written(simulate_hospital(patients, seed=9), folder)}"
         row = {"patients": patients, **_train(folder, f"analyst {patients}", data)}
         for learner in ("logistic", "xgboost"):
-            row[learner] = run_python(folder, "-m", "benchmarks.analyst", data, f"--learner={learner}")[
-                "seconds"
-            ]
+            row[learner] = run_python(
+                folder, "-m", "benchmarks.analyst", data, f"--learner={learner}"
+            ).seconds
         yield row
 
 
@@ -217,8 +217,7 @@ def start_up(_values: flags.FlagValues, folder: Path) -> Iterator[dict[str, Any]
     """`--help` and a mistyped flag."""
     for script in sorted((ROOT / "bin").glob("[a-z]*")):
         times = {
-            flag: run_python(folder, script, flag, check=False)["seconds"]
-            for flag in ("--help", "--mistyped")
+            flag: run_python(folder, script, flag, check=False).seconds for flag in ("--help", "--mistyped")
         }
         yield {"command": script.name, **times}
 
@@ -230,8 +229,8 @@ def _written(frame: pd.DataFrame, folder: Path) -> Path:
 
 def _train(folder: Path, cache: str, *arguments: str) -> dict[str, float]:
     out = [f"--out={folder / 'run'}", "--overwrite"]
-    figures = run_python(folder, "-c", _TRAIN_AND_TIME_COMPILING, *out, *arguments, cache=cache)
-    return figures | {"compiling": round(float((folder / "log").read_text().split()[-1]), 1)}
+    cost = run_python(folder, "-c", _TRAIN_AND_TIME_COMPILING, *out, *arguments, cache=cache)
+    return {"seconds": cost.seconds, "GB": cost.gigabytes, "compiling": round(float(cost.last_line), 1)}
 
 
 PARTS: dict[str, Callable[[flags.FlagValues, Path], Iterator[dict[str, Any]]]] = {
