@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedGroupKFold
 
 from medcas_jax.errors import UserError
 from notes_baseline.data.dataset import NotesDataset
@@ -89,20 +88,20 @@ def _balanced_draw(traits: pd.DataFrame, groups: np.ndarray, seed: int) -> np.nd
 def assign_folds(groups: np.ndarray, labels: np.ndarray, num_folds: int, seed: int) -> np.ndarray:
     """Returns each note's fold. A group's notes share one, and every fold has both outcomes.
 
+    Groups with like numbers of notes and of readmissions are dealt in turn. `StratifiedGroupKFold` weighs
+    each in a Python loop, which is slow, and may leave a fold with one outcome.
+
     Raises:
         UserError: If there are too few patients for that.
     """
     patient, _ = pd.factorize(groups, sort=True)
     remedy = f"That is too few for {num_folds} folds: lower --folds, or bring more notes."
     _require_both_outcomes(patient, labels, num_folds, "training patients", remedy)
-    folds, splitter = (
-        np.empty(len(labels), int),
-        StratifiedGroupKFold(num_folds, shuffle=True, random_state=seed),
-    )
-    for number, (_, rows) in enumerate(splitter.split(labels, labels, patient)):
-        _require_both_outcomes(patient[rows], labels[rows], 1, "patients of one fold", remedy)
-        folds[rows] = number
-    return folds
+    sizes, cases = np.bincount(patient), np.bincount(patient, labels)
+    # The patients with either outcome follow one another, so dealing them in turn reaches every fold.
+    kinds = np.sign(cases) + (cases == sizes)
+    order = np.lexsort((np.random.default_rng([seed, 1]).random(len(sizes)), cases, sizes, kinds))
+    return order.argsort()[patient] % num_folds
 
 
 def split_table(dataset: NotesDataset, split: NoteSplit) -> pd.DataFrame:

@@ -40,6 +40,21 @@ def test_every_fold_has_both_outcomes_and_whole_patients():
     assert pd.Series(labels).groupby(folds).nunique().tolist() == [2, 2, 2]
 
 
+def test_folds_are_alike_and_as_many_as_the_rarer_outcome_has_patients():
+    rng = np.random.default_rng(0)
+    for seed in range(50):
+        patients = np.repeat(np.arange(30), rng.geometric(0.4, 30))
+        labels = (rng.random(len(patients)) < rng.uniform(0.2, 0.8)).astype(int)
+        most = min(len(set(patients[labels == label])) for label in (0, 1))
+        folds = assign_folds(patients, labels, most, seed)
+        assert pd.Series(labels).groupby(folds).nunique().tolist() == [2] * most
+    patients = np.repeat(np.arange(3000), rng.geometric(0.5, 3000))
+    labels = (rng.random(len(patients)) < 0.3).astype(int)
+    folds = assign_folds(patients, labels, 10, seed=0)
+    assert np.ptp(np.bincount(folds)) < 30 and np.ptp(np.bincount(folds, labels)) < 15
+    assert np.mean(folds == assign_folds(patients, labels, 10, seed=1)) < 0.2
+
+
 def test_too_few_patients_for_ten_folds_is_named():
     with pytest.raises(UserError, match="too few for 10 folds"):
         search_of(labelled_notes(30), SearchSettings())
