@@ -12,11 +12,16 @@ import numpy as np
 from scipy import linalg, sparse, special
 from scipy.sparse.linalg import LinearOperator, cg
 
+from medcas_jax.numerics.ragged import row_range
+
 DEVIATIONS = np.array([0.003, 0.01, 0.02, 0.04, 0.07, 0.12, 0.2, 0.35, 0.6, 1.0])
 """The widths that a prior may have, in log odds or log hazard for each unit of a feature."""
 _WIDE_SHARES = (0.003, 0.01, 0.03, 0.1, 0.3)
 _STEP, _TOLERANCE, _MOST_STEPS = 0.8, 1e-3, 100
 _FULL_SHARE = 0.05
+_LEAST_LOG = np.float32(
+    -57
+)  # Of a width's evidence against the best, so that single precision never gives 0.
 _LEAST_RIDGE = 1 / DEVIATIONS[-1] ** 2
 _ROUNDS, _JITTER, _ROWS_AT_ONCE, _MOST_WEIGHED = 2, 1e-4, 4096, 100_000
 
@@ -72,7 +77,7 @@ def covariance(columns: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
     among_full, between = (np.zeros((len(part), len(full)), np.float32) for part in (full, rare))
     thin = []
     for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(shares), _ROWS_AT_ONCE)):
-        piece = columns[rows]
+        piece = row_range(columns, rows)
         centred, own = piece[:, full].toarray(), piece[:, rare]
         centred -= mean[full]
         centred *= roots[rows]
@@ -175,19 +180,21 @@ def _ridges_of(precision: np.ndarray, shift: np.ndarray, spread: float) -> Ridge
         shift: (F, K) their means, times that.
         spread: The sum of the features' variances, over the variance that the block is expected to add.
     """
-    variances = 1 / (precision[:, None] + DEVIATIONS**-2)
-    logs = shift[..., None] ** 2 * variances[:, None] + np.log(variances / DEVIATIONS**2)[:, None]
-    evidence = special.softmax(logs.reshape(-1, len(DEVIATIONS)) / 2, axis=1).clip(1e-25).astype(np.float32)
-    under_each = evidence[:: len(evidence) // _MOST_WEIGHED + 1] @ _PRIORS
+    widths = DEVIATIONS[:, None]  # They come first, since NumPy is slow to reduce a short last axis.
+    variances = 1 / (precision + widths**-2)
+    logs = shift**2 * (variances / 2)[..., None]
+    logs += np.log(np.sqrt(variances) / widths)[..., None]
+    logs -= logs.max(axis=0)
+    evidence = np.exp(logs.reshape(len(widths), -1).astype(np.float32).clip(_LEAST_LOG))
+    under_each = _PRIORS.T @ evidence[:, :: evidence.shape[1] // _MOST_WEIGHED + 1]
     doubt = np.sqrt(spread * DEVIATIONS**2 @ _PRIORS)
-    belief = special.softmax(_LOG_CHANCES - doubt + np.log(under_each).sum(axis=0, dtype=float))
-    belief = belief.astype(np.float32)
+    belief = special.softmax(_LOG_CHANCES - doubt + np.log(under_each).sum(axis=1, dtype=float))
     is_likely = belief > 1e-4  # Each weight's prior is then what all the others suggest.
-    prior = (belief[is_likely] / (evidence @ _PRIORS[:, is_likely])) @ _PRIORS[:, is_likely].T
+    likely = _PRIORS[:, is_likely]
+    prior = (likely * belief[is_likely].astype(np.float32)) @ (1 / (likely.T @ evidence))
     shares = (evidence * prior).astype(float).reshape(logs.shape)
-    kept, second = (
-        np.einsum("fkm,fm->fk", shares, variances**power) / shares.sum(axis=2) for power in (1, 2)
-    )
+    shares /= shares.sum(axis=0)
+    kept, second = (np.einsum("mfk,mf->fk", shares, variances**power) for power in (1, 2))
     variance = np.mean(kept + shift**2 * (second - kept**2).clip(0), axis=1)
     return Ridges(
         (1 / kept - precision[:, None]).clip(_LEAST_RIDGE), (1 / variance - precision).clip(_LEAST_RIDGE)

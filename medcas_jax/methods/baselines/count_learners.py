@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse, special
 
+from medcas_jax.numerics.ragged import row_range
+
 Arrays = Mapping[str, np.ndarray]
 
 _ROWS_AT_ONCE = 2048
@@ -121,7 +123,7 @@ def _log_loss(coefficients: np.ndarray, examples: Examples) -> tuple[np.ndarray,
     slopes = np.ascontiguousarray(coefficients[:-1])
     for start in range(0, examples.features.shape[0], _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        features, outcomes = examples.features[rows], examples.outcomes[rows].toarray()
+        features, outcomes = row_range(examples.features, rows), row_range(examples.outcomes, rows).toarray()
         logits = np.clip(features @ slopes + coefficients[-1], -60, 60)
         odds = np.exp(logits)
         losses, errors = np.log1p(odds) - outcomes * logits, odds / (1 + odds) - outcomes

@@ -17,6 +17,7 @@ from medcas_jax.methods.wide.hazard import HazardFit, WideHazard
 from medcas_jax.methods.wide.path import Views, WidePath
 from medcas_jax.methods.wide.trees import TreeHazard, fit_trees
 from medcas_jax.model.heads import hazard_knots
+from medcas_jax.numerics.ragged import row_range
 from medcas_jax.records.weights import stay_weights
 
 _MOST_GROUPS, _MOST_CELLS = 1000, 30_000_000  # Past these, the network alone reads the rest.
@@ -109,7 +110,7 @@ def _fit_hazard(
     fit = HazardFit.start(knots, rows.layout.blocks, 2 if is_main else 1)
     if trials is not None:
         first, held = (
-            (_first(columns, is_train.sum()), whole.only(is_train)),
+            (row_range(columns, slice(is_train.sum())), whole.only(is_train)),
             exposure(within).only(~is_train),
         )
         fit.improve(*first, 3 if is_main else 2)
@@ -131,7 +132,7 @@ def _fit_hazard(
 def _try_trees(rows: _Rows, exposure: Exposure, trial: Trial) -> tuple[Trial, TreeHazard | None, float]:
     """The trial with trees blended in, those trees fitted again to all rows, and their share."""
     columns = rows.layout.plain(rows.columns)
-    first = (_first(columns, rows.is_train.sum()), exposure.only(rows.is_train))
+    first = (row_range(columns, slice(rows.is_train.sum())), exposure.only(rows.is_train))
     held = (columns[~rows.is_train], exposure.only(~rows.is_train))
     trees, rounds = fit_trees(*first, held=held)
     scores = trees.log_rates(held[0])
@@ -189,12 +190,6 @@ def _regress(rows: _Rows, outcomes: sparse.csr_array, kept: np.ndarray, kinds: t
     fit = GroupsFit.start(labelled, commonest, np.flatnonzero(np.isin(blocks, kinds or Block.OWN)), blocks)
     fit.improve(labelled, 4, 3 if kinds else 1)
     return fit
-
-
-def _first(columns: sparse.csr_array, count: int) -> sparse.csr_array:
-    """The first rows, without the copy that slicing makes."""
-    end, shape = columns.indptr[count], (count, columns.shape[1])
-    return sparse.csr_array((columns.data[:end], columns.indices[:end], columns.indptr[: count + 1]), shape)
 
 
 def _labelled(rows: _Rows, outcomes: sparse.csr_array, kept: np.ndarray) -> Labelled:
