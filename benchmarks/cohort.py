@@ -1,9 +1,10 @@
-"""Times `build_cohort`, from files on disk to its report, on invented records of MIMIC-IV's size.
+"""Times `build_cohort`, as a command and from Python, on invented records of MIMIC-IV's size.
 
     python -m benchmarks.cohort --scale=1 --layout=csv
+    python -m benchmarks.cohort --layout=postgresql --server=postgresql:///scratch
 
 Scale 1 is 550,000 admissions with 6 million code rows. The records are random: they have the size and the
-shape of a hospital's, and no clinical meaning.
+shape of a hospital's, and no clinical meaning. A server gets the table `medcas_benchmark`.
 """
 
 import argparse
@@ -18,7 +19,8 @@ from medcas_jax.codes import maps
 
 VISITS_A_PART = 55_000
 CODES_A_VISIT = 11
-FOLDERS, DATABASES = ("mimic", "omop", "meds"), ("sqlite", "duckdb")
+TABLE = "medcas_benchmark"
+FOLDERS, DATABASES = ("mimic", "omop", "meds", "fhir"), ("sqlite", "duckdb", "postgresql")
 LAYOUTS = ("csv", "parquet", *DATABASES, *FOLDERS)
 
 
@@ -64,6 +66,8 @@ def translate(rows: pl.DataFrame, layout: str) -> dict[str, pl.DataFrame]:
     version = pl.col("code_system").str.extract(r"(\d+)")
     if layout not in FOLDERS:
         return {"visits": rows}
+    if layout == "fhir":
+        return as_resources(people, visits, rows, version)
     if layout == "mimic":
         keys = {"subject_id": "patient_id", "hadm_id": "visit_id"}
         return {
@@ -113,25 +117,51 @@ def translate(rows: pl.DataFrame, layout: str) -> dict[str, pl.DataFrame]:
     return {"data": shard.sort("subject_id", "time")}
 
 
-def write_records(folder: Path, layout: str, scale: float) -> None:
+def as_resources(
+    people: pl.DataFrame, visits: pl.DataFrame, rows: pl.DataFrame, version: pl.Expr
+) -> dict[str, pl.DataFrame]:
+    def link(kind: str, column: str) -> pl.Expr:
+        return pl.struct(reference=pl.format(f"{kind}/{{}}", column))
+
+    def when(column: str) -> pl.Expr:
+        return pl.col(column).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    coding = pl.struct("code", system=pl.format("http://hl7.org/fhir/sid/icd-{}-cm", version))
+    resources = {
+        "Patient": people.select(id="patient_id", birthDate="birth_time", deceasedDateTime="death_time"),
+        "Encounter": visits.select(
+            pl.struct(code=pl.lit("IMP")).alias("class"),
+            id="visit_id",
+            subject=link("Patient", "patient_id"),
+            period=pl.struct(start=when("admit_time"), end=when("discharge_time")),
+        ),
+        "Condition": rows.select(
+            id=pl.format("{}-{}", "visit_id", pl.int_range(pl.len()) % CODES_A_VISIT),
+            subject=link("Patient", "patient_id"),
+            encounter=link("Encounter", "visit_id"),
+            code=pl.struct(coding=pl.concat_list(coding)),
+        ),
+    }
+    return {
+        kind: table.select(pl.lit(kind).alias("resourceType"), pl.all()).cast({"id": pl.String})
+        for kind, table in resources.items()
+    }
+
+
+def write_records(folder: Path, layout: str, scale: float, url: str) -> None:
     folder.mkdir(parents=True)
     parts = range(max(1, round(10 * scale)))
     if layout == "parquet":
         pl.concat(map(invent, parts)).write_parquet(folder / "visits.parquet")
+    elif layout == "duckdb":
+        import duckdb
+
+        with duckdb.connect(folder / "visits.db") as database:
+            database.from_arrow(pl.concat(map(invent, parts)).to_arrow()).create(TABLE)
     elif layout in DATABASES:
-        write_database(str(folder / "visits.db"), layout, pl.concat(map(invent, parts)))
+        pl.concat(map(invent, parts)).write_database(TABLE, url, engine="adbc", if_table_exists="replace")
     else:
         write_tables(folder, layout, parts)
-
-
-def write_database(path: str, engine: str, rows: pl.DataFrame) -> None:
-    if engine == "sqlite":
-        rows.write_database("visits", f"sqlite:///{path}", engine="adbc")
-        return
-    import duckdb
-
-    with duckdb.connect(path) as database:
-        database.from_arrow(rows.to_arrow()).create("visits")
 
 
 def write_tables(folder: Path, layout: str, parts: range) -> None:
@@ -140,6 +170,9 @@ def write_tables(folder: Path, layout: str, parts: range) -> None:
             if layout == "meds":
                 (folder / name).mkdir(exist_ok=True)
                 table.write_parquet(folder / name / f"{part}.parquet")
+                continue
+            if layout == "fhir":
+                table.write_ndjson(folder / f"{name}-{part}.ndjson")
                 continue
             with (folder / f"{name}.csv").open("ab") as file:
                 table.write_csv(file, include_header=not part, datetime_format="%Y-%m-%d %H:%M:%S")
@@ -150,17 +183,26 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--layout", choices=LAYOUTS, default="csv")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the records between runs")
+    parser.add_argument("--server", help="the URL of a PostgreSQL database that may be written to")
     arguments = parser.parse_args()
+    layout = arguments.layout
+    if (layout == "postgresql") != bool(arguments.server):
+        parser.error("--layout=postgresql and --server go together")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (arguments.keep or Path(scratch)).resolve() / f"{arguments.layout}-{arguments.scale:g}"
+        folder = (arguments.keep or Path(scratch)).resolve() / f"{layout}-{arguments.scale:g}"
+        options = {"data": str(folder / f"visits.{layout}")}
+        if layout in FOLDERS:
+            options = {"data": str(folder), "dataset": layout}
+        elif layout in DATABASES:
+            options = {"data": arguments.server or f"{layout}:///{folder / 'visits.db'}", "visits": TABLE}
         if not folder.exists():
-            write_records(folder, arguments.layout, arguments.scale)
-        dataset = arguments.layout if arguments.layout in FOLDERS else "csv"
-        data = [f"--data={folder if dataset in FOLDERS else folder / f'visits.{arguments.layout}'}"]
-        if arguments.layout in DATABASES:
-            data = [f"--data={arguments.layout}:///{folder / 'visits.db'}", "--visits=visits"]
-        cost = run_python(Path(scratch), ROOT / "bin" / "build_cohort", f"--dataset={dataset}", *data)
-    print(f"{arguments.layout} at scale {arguments.scale:g}: {cost}")
+            write_records(folder, layout, arguments.scale, options["data"])
+        ways = {
+            "command": [ROOT / "bin" / "build_cohort", *(f"--{key}={one}" for key, one in options.items())],
+            "Python": ["-c", f"import medcas_jax; medcas_jax.build_cohort(**{options}, out='cohort')"],
+        }
+        for way, program in ways.items():
+            print(f"{layout} at scale {arguments.scale:g}, {way}: {run_python(Path(scratch), *program)}")
 
 
 if __name__ == "__main__":

@@ -64,10 +64,14 @@ class Record(NamedTuple):
 
 def groups_of(stays: EncodedStays, rows: np.ndarray) -> sparse.csr_array:
     """The groups of these stays, unpacked into 8 columns a byte."""
-    packed = sparse.coo_array(stays.groups[rows])
-    entry, bit = np.unpackbits(packed.data[:, None], axis=1).nonzero()
-    cells = (packed.row[entry], 8 * packed.col[entry] + bit)
-    return sparse.csr_array((np.ones(len(bit), np.float32), cells), (len(rows), 8 * packed.shape[1]))
+    packed, width = stays.groups[rows], 8 * stays.groups.shape[1]
+    filled = np.flatnonzero(packed != 0)
+    bits = np.flatnonzero(np.unpackbits(packed.ravel()[filled]).view(bool))
+    cells = 8 * filled[bits >> 3] + (bits & 7)
+    starts = np.searchsorted(cells, width * np.arange(len(rows) + 1))
+    index = sparse.get_index_dtype(maxval=len(cells))
+    entries = np.ones(len(cells), np.float32), (cells % width).astype(index), starts.astype(index)
+    return sparse.csr_array(entries, (len(rows), width))
 
 
 def read(stays: EncodedStays, rows: np.ndarray, blocks: np.ndarray, memory: Memory, coded: bool) -> Record:
