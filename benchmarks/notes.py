@@ -136,8 +136,8 @@ def against_tfidf(data: Path, name: str) -> None:
         for size, seed in [*itertools.product(FEW_LABELS, range(3)), (len(split.train), 0)]:
             train = np.sort(np.random.default_rng(seed).permutation(split.train)[:size])
             search = Search(dataset, split._replace(train=train), settings, Workers(jobs=1))
-            for cell, trials in search.trials(cells).items():
-                score = auc(trials.test_scores[trials.best], dataset.labels[split.test])
+            for cell, scores in search.tuned_scores(cells).items():
+                score = auc(scores, dataset.labels[split.test])
                 rows.append(
                     {"labels": size if size in FEW_LABELS else "all", "features": cell.features, "auc": score}
                 )

@@ -56,7 +56,7 @@ def load_cohort(
     runtime.refuse_after_fork()
     rule_fields = flag_fields(CohortRules)
     changes = {field.name: options.pop(flag) for flag, field in rule_fields.items() if flag in options}
-    changes |= {"protocol": options.pop("preset")} if "preset" in options else {}
+    changes |= {"protocol": preset} if (preset := options.pop("preset", None)) is not None else {}
     read = _checked_options(data, options)
     rules = _checked_rules(rules or CohortRules(), changes, read)
     if read.skipped is None:

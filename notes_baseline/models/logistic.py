@@ -6,12 +6,15 @@ curvature, which leaves the optimum where it is and takes about ten.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
+from medcas_jax.inputs.words import NOTES_AT_ONCE
+from medcas_jax.numerics.ragged import row_range
+from medcas_jax.storage import threads
 from notes_baseline.models.scorers import Linear
 
 # The gradient's length as a share of the weights', both in those units. A saved model is a path's first fit.
@@ -40,10 +43,11 @@ class _Loss:
     def __init__(self, features: sparse.csr_array, labels: np.ndarray) -> None:
         features = features.astype(np.float64, copy=False)
         self.mean, variance = mean_variance_axis(features, axis=0)
-        self._spread, self._labels = np.append(variance, 1), labels
-        is_dense = 2 * features.nnz > np.prod(features.shape)
-        self._features: Any = features.toarray() if is_dense else features
-        self._transposed = self._features.T
+        self._spread = np.append(variance, 1)
+        self._parts = [
+            _Part.of(features, labels, slice(first, first + NOTES_AT_ONCE))
+            for first in range(0, len(labels), NOTES_AT_ONCE)
+        ]
         self._doubt = len(labels) * labels.var()  # The sum of p(1 - p), at the latest point.
 
     def minimise(self, start: np.ndarray, strength: float, tolerance: float) -> np.ndarray:
@@ -67,9 +71,32 @@ class _Loss:
         return unit * found.x
 
     def _penalised(self, point: np.ndarray, penalty: np.ndarray) -> tuple[float, np.ndarray]:
-        scores = self._features @ point[:-1] + (point[-1] - self.mean @ point[:-1])
+        weights, intercept = point[:-1], point[-1] - self.mean @ point[:-1]
+        sums = sum(threads.side_by_side(lambda part: part.sums(weights, intercept), self._parts), 0)
+        gradient, (value, self._doubt) = sums[:-2], sums[-2:]
+        gradient[:-1] -= self.mean * gradient[-1]
+        return value + (penalty * point) @ point / 2, gradient + penalty * point
+
+
+class _Part(NamedTuple):
+    """Some of the notes, which one core takes."""
+
+    features: Any
+    transposed: Any
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, features: sparse.csr_array, labels: np.ndarray, rows: slice) -> "_Part":
+        own = row_range(features, rows)
+        if 2 * features.nnz > np.prod(features.shape):
+            return cls(dense := own.toarray(), dense.T, labels[rows])
+        transposed = sparse.csc_array(own.shape[::-1])  # `own.T` would copy.
+        transposed.data, transposed.indices, transposed.indptr = own.data, own.indices, own.indptr
+        return cls(own, transposed, labels[rows])
+
+    def sums(self, weights: np.ndarray, intercept: float) -> np.ndarray:
+        """The gradient in the weights and the intercept; the loss; and the sum of p(1 - p)."""
+        scores = self.features @ weights + intercept
         risks = special.expit(scores)
-        errors, self._doubt = risks - self._labels, risks @ (1 - risks)
-        value = np.logaddexp(0, scores).sum() - self._labels @ scores + (penalty * point) @ point / 2
-        gradient = np.append(self._transposed @ errors - self.mean * errors.sum(), errors.sum())
-        return value, gradient + penalty * point
+        errors, loss = risks - self.labels, np.logaddexp(0, scores).sum() - self.labels @ scores
+        return np.append(self.transposed @ errors, [errors.sum(), loss, risks @ (1 - risks)])

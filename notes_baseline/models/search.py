@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy import sparse, stats
@@ -19,7 +19,7 @@ from medcas_jax.inputs.words import NOTES_AT_ONCE
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.data.dataset import NotesDataset
 from notes_baseline.models import features
-from notes_baseline.models.classifiers import FAMILIES, for_all_folds
+from notes_baseline.models.classifiers import FAMILIES, Setting, for_all_folds
 from notes_baseline.models.features import Inputs
 from notes_baseline.settings import SEQUENCE_MODELS, Cell, SearchSettings
 from notes_baseline.splits import NoteSplit, assign_folds
@@ -40,12 +40,10 @@ class Trials:
     Attributes:
         cv_auc: (S,) the mean AUC over the folds.
         train_scores: (S, training notes) out of fold, and NaN in the folds that were not held out.
-        test_scores: (S, test notes) from a fit to all training notes.
     """
 
     cv_auc: np.ndarray
     train_scores: np.ndarray
-    test_scores: np.ndarray
 
     @property
     def best(self) -> int:
@@ -92,6 +90,7 @@ class Search:
             (split.train, split.test),
         ]
         self._trials: dict[Cell, Trials] = {}
+        self._test_scores: dict[Cell, np.ndarray] = {}
         self.inputs = Inputs.of(dataset, self.settings.by_script, self._encode())
         if self.settings.min_patients > 1:
             shared = self.inputs.counts.shared_words(groups, self.settings.min_patients, split.train)
@@ -116,14 +115,25 @@ class Search:
                 self._train_sequence_model(cell)
         return {cell: self._trials[cell] for cell in cells}
 
-    def tuned_scores(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the best setting's out-of-fold scores of `split.train`, and its scores of `split.test`."""
-        trials = self.trials([cell])[cell]
-        return trials.train_scores[trials.best], trials.test_scores[trials.best]
+    def test_scores(self, last_settings: Mapping[Cell, int]) -> dict[Cell, np.ndarray]:
+        """Returns (settings, test notes) scores from fits to all training notes, as far as each last setting.
+
+        The later settings of a space are the slower, so those that no search picked are left unfitted.
+        """
+        self.trials(last_settings)
+        new = {c: last + 1 for c, last in last_settings.items() if last >= len(self._test_scores.get(c, ()))}
+        self._test_scores |= {cell: found[0] for cell, found in self._fit(new, [self.scored_folds]).items()}
+        return {cell: self._test_scores[cell] for cell in last_settings}
+
+    def tuned_scores(self, cells: Iterable[Cell]) -> dict[Cell, np.ndarray]:
+        """Returns each cell's scores of `split.test` at its best setting."""
+        best = {cell: trials.best for cell, trials in self.trials(cells).items()}
+        return {cell: scores[best[cell]] for cell, scores in self.test_scores(best).items()}
 
     def out_of_fold(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
         """Returns the best setting's scores of the training notes that were held out, and their labels."""
-        scores = self.tuned_scores(cell)[0]
+        trials = self.trials([cell])[cell]
+        scores = trials.train_scores[trials.best]
         return scores[np.isfinite(scores)], self.train_labels[np.isfinite(scores)]
 
     def final_topics(self) -> tuple[NoteTopics, np.ndarray]:
@@ -156,35 +166,32 @@ class Search:
         return [results[name] for name in tasks]
 
     def _cross_validate(self, cells: Sequence[Cell]) -> None:
+        everything = {cell: len(FAMILIES[cell.model].settings) for cell in cells}
+        for cell, held_out in self._fit(everything, range(self.scored_folds)).items():
+            train_scores = np.full((everything[cell], len(self.folds)), np.nan, held_out[0].dtype)
+            for number, scores in enumerate(held_out):
+                train_scores[:, self.folds == number] = scores
+            aucs = [auc(scores, self.train_labels[self.folds == n]) for n, scores in enumerate(held_out)]
+            self._trials[cell] = Trials(np.mean(aucs, axis=0), train_scores)
+
+    def _fit(self, counts: Mapping[Cell, int], rounds: Sequence[int]) -> dict[Cell, list[np.ndarray]]:
+        """Fits so many of each cell's first settings, and returns their held-out scores in each round."""
         tasks: dict[str, Task] = {}
-        names: dict[Cell, list[str]] = {cell: [] for cell in cells}
-        for model in dict.fromkeys(cell.model for cell in cells):
-            group = [cell for cell in cells if cell.model == model]
+        names: dict[Cell, list[str]] = {cell: [] for cell in counts}
+        for model in dict.fromkeys(cell.model for cell in counts):
+            group = {cell: count for cell, count in counts.items() if cell.model == model}
             has_topics = any("lda" in cell.blocks for cell in group)
-            for number, rows in enumerate(self._rounds):
-                name = f"{model}-{zlib.crc32(repr(group).encode()):08x}-{number}"
+            for number in rounds:
+                name, rows = f"{model}-{zlib.crc32(repr(group).encode()):08x}-{number}", self._rounds[number]
                 shares = self._topics[number]["shares"] if has_topics else None
-                labels = self.dataset.labels[rows[0]]
+                labels, is_final = self.dataset.labels[rows[0]], number == self.scored_folds
                 tasks[name] = functools.partial(
-                    _fit_cells,
-                    self.inputs,
-                    shares,
-                    *rows,
-                    labels,
-                    group,
-                    self.settings,
-                    number == self.scored_folds,
+                    _fit_cells, self.inputs, shares, *rows, labels, group, self.settings, is_final
                 )
                 for cell in group:
                     names[cell].append(name)
         results = self.workers.run("Fitting classifiers", tasks)
-        for cell in cells:
-            *held_out, test_scores = (results[name][cell.features] for name in names[cell])
-            train_scores = np.full((len(test_scores), len(self.folds)), np.nan, test_scores.dtype)
-            for number, scores in enumerate(held_out):
-                train_scores[:, self.folds == number] = scores
-            aucs = [auc(scores, self.train_labels[self.folds == n]) for n, scores in enumerate(held_out)]
-            self._trials[cell] = Trials(np.mean(aucs, axis=0), train_scores, test_scores)
+        return {cell: [results[name][cell.features] for name in names[cell]] for cell in counts}
 
     def _train_sequence_model(self, cell: Cell) -> None:
         """One fit, which the first fold stops. It runs in this process, on whatever device JAX has."""
@@ -198,7 +205,8 @@ class Search:
         train_scores, is_held_out = scores[:, self.split.train], self.folds == 0
         train_scores[:, ~is_held_out] = np.nan
         cv_auc = auc(train_scores[:, is_held_out], self.train_labels[is_held_out])
-        self._trials[cell] = Trials(cv_auc, train_scores, scores[:, self.split.test])
+        self._trials[cell] = Trials(cv_auc, train_scores)
+        self._test_scores[cell] = scores[:, self.split.test]
 
 
 def auc(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -213,13 +221,11 @@ def score_settings(
     fit: sparse.csr_array,
     labels: np.ndarray,
     held_out: sparse.csr_array,
-    settings: SearchSettings,
-    is_final: bool = False,
+    space: Sequence[Setting],
+    seed: int,
 ) -> np.ndarray:
-    """Fits every setting of a model, and returns (settings, held-out notes) scores."""
-    family = FAMILIES[model]
-    space = [for_all_folds(one, settings.folds) if is_final else one for one in family.settings]
-    return np.stack([scorer.scores(held_out) for scorer in family.fit(fit, labels, space, settings.seed)])
+    """Fits these settings of a model, and returns (settings, held-out notes) scores."""
+    return np.stack([scorer.scores(held_out) for scorer in FAMILIES[model].fit(fit, labels, space, seed)])
 
 
 def _fit_topics(inputs: Inputs, fit: np.ndarray, held_out: np.ndarray, settings: SearchSettings) -> Arrays:
@@ -238,14 +244,16 @@ def _fit_cells(
     fit: np.ndarray,
     held_out: np.ndarray,
     labels: np.ndarray,
-    cells: Sequence[Cell],
+    counts: Mapping[Cell, int],
     settings: SearchSettings,
     is_final: bool,
 ) -> Arrays:
     """Learns features and classifiers from the rows `fit`, whose `labels` are the only ones that it sees."""
-    names = {block for cell in cells for block in cell.blocks}
+    names = {block for cell in counts for block in cell.blocks}
     blocks, scores = features.Blocks(names, inputs, fit, settings, topic_shares), {}
-    for cell in cells:
+    for cell, count in counts.items():
         known, new = (blocks.matrix(cell.blocks, rows) for rows in (fit, held_out))
-        scores[cell.features] = score_settings(cell.model, known, labels, new, settings, is_final)
+        space = FAMILIES[cell.model].settings[:count]
+        space = tuple(for_all_folds(one, settings.folds) for one in space) if is_final else space
+        scores[cell.features] = score_settings(cell.model, known, labels, new, space, settings.seed)
     return scores

@@ -142,11 +142,10 @@ def compare(search: Search, ratings: Ratings) -> RaterComparison:
     """Fits the four SVMs. Their settings and thresholds come from the training notes alone."""
     test_notes = search.dataset.notes.iloc[search.split.test]
     methods = simple_rules(test_notes)
-    search.trials(SVMS.values())
+    scores = search.tuned_scores(SVMS.values())
     for name, cell in SVMS.items():
-        test_scores = search.tuned_scores(cell)[1]
         threshold = measures.best_threshold(*search.out_of_fold(cell))
-        methods[name] = Judge(test_scores >= threshold, test_scores)
+        methods[name] = Judge(scores[cell] >= threshold, scores[cell])
     return RaterComparison(ratings, test_notes, methods, search.settings.seed)
 
 

@@ -92,13 +92,9 @@ class Study:
 
     def predictions(self, cell: Cell) -> Predictions:
         """Returns the calibrated test probabilities of a cell's best setting."""
-        calibration, test_scores = (
-            Calibration.fit(*self.search.out_of_fold(cell)),
-            self.search.tuned_scores(cell)[1],
-        )
-        return Predictions.of(
-            self.search.dataset, self.search.split.test, calibration.probabilities(test_scores)
-        )
+        calibration = Calibration.fit(*self.search.out_of_fold(cell))
+        risks = calibration.probabilities(self.search.tuned_scores([cell])[cell])
+        return Predictions.of(self.search.dataset, self.search.split.test, risks)
 
     def table(self, *, between_repeats: bool = False) -> pd.DataFrame:
         """Returns the rows of `results.csv`."""
@@ -129,15 +125,16 @@ def run_study(search: Search, cells: Sequence[Cell], repeats: int = 100, draws: 
     trials = search.trials([*cells, *(without_text(cell) for cell in cells if cell.reads_text)])
     resamples = resample(search.dataset.copies.groups[test], seed=seed)
     labels = search.dataset.labels[test]
-    results = {
-        cell: _judge(tried, tried.winners(cell, repeats, draws, seed), labels, resamples)
-        for cell, tried in trials.items()
-    }
+    winners = {cell: tried.winners(cell, repeats, draws, seed) for cell, tried in trials.items()}
+    scores = search.test_scores({cell: max(trials[cell].best, *winners[cell].tolist()) for cell in trials})
+    results = {cell: _judge(trials[cell], winners[cell], scores[cell], labels, resamples) for cell in trials}
     return Study(search, cells, results, repeats, draws)
 
 
-def _judge(trials: Trials, winners: np.ndarray, labels: np.ndarray, resamples: Resamples) -> CellResult:
+def _judge(
+    trials: Trials, winners: np.ndarray, scores: np.ndarray, labels: np.ndarray, resamples: Resamples
+) -> CellResult:
     settings, which, wins = np.unique(winners, return_inverse=True, return_counts=True)
-    draws = np.stack([resamples.auc(trials.test_scores[setting], labels) for setting in settings])
+    draws = np.stack([resamples.auc(scores[setting], labels) for setting in settings])
     mean_draws = np.average(draws, axis=0, weights=wins)
     return CellResult(mean_draws, float(trials.cv_auc[winners].mean()), draws[which, 0])

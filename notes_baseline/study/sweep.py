@@ -9,6 +9,7 @@ import pandas as pd
 from medcas_jax.inputs.words import WordCounts
 from medcas_jax.storage.arrays import Arrays
 from notes_baseline.models import features
+from notes_baseline.models.classifiers import FAMILIES
 from notes_baseline.models.search import Search, auc, score_settings
 from notes_baseline.settings import SWEEP_SEEDS, SWEEP_TOPICS, SearchSettings
 
@@ -37,9 +38,9 @@ def sweep_topics(search: Search) -> pd.DataFrame:
 
 def _judge(counts: WordCounts, labels: np.ndarray, folds: np.ndarray, settings: SearchSettings) -> Arrays:
     shares = features.join([features.new_transformer("lda", settings).fit_transform(counts)])
-    aucs = []
+    aucs, space = [], FAMILIES["lr"].settings
     for number in range(settings.folds):
         held = folds == number
-        scores = score_settings("lr", shares[~held], labels[~held], shares[held], settings)
+        scores = score_settings("lr", shares[~held], labels[~held], shares[held], space, settings.seed)
         aucs.append(auc(scores, labels[held]))
     return {"auc": np.asarray(np.mean(aucs, axis=0).max())}

@@ -44,6 +44,14 @@ def test_a_model_that_is_saved_is_nearer_still(strength):
     assert distance(scorer, {"C": strength}, notes, labels) < 0.002
 
 
+def test_notes_in_parts_give_the_same_fit(monkeypatch):
+    notes, labels = notes_and_labels()
+    (whole,) = logistic.fit_path(notes, labels, [1.0])
+    monkeypatch.setattr(logistic, "NOTES_AT_ONCE", 300)
+    (in_parts,) = logistic.fit_path(notes, labels, [1.0])
+    np.testing.assert_allclose(in_parts.scores(notes), whole.scores(notes), atol=1e-6)
+
+
 def test_a_light_penalty_takes_few_passes_over_the_notes(monkeypatch):
     passes, one_pass = [], logistic._Loss._penalised
     monkeypatch.setattr(logistic._Loss, "_penalised", lambda *given: passes.append(1) or one_pass(*given))

@@ -20,4 +20,5 @@ def test_a_sequence_model_learns_word_order_that_counts_cannot_show(model, monke
     search = search_of(table)
     cell, labels = Cell(WORDS, model), search.dataset.labels[search.split.test]
     assert run_study(search, [cell], repeats=2).results[cell].auc.estimate > 0.95
-    assert roc_auc_score(labels, search.tuned_scores(Cell("tfidf", "lr"))[1]) < 0.65
+    (of_words,) = search.tuned_scores([Cell("tfidf", "lr")]).values()
+    assert roc_auc_score(labels, of_words) < 0.65

@@ -132,7 +132,16 @@ def test_nothing_is_learned_from_test_notes(enough, monkeypatch):
     second = Search(dataset_of(table), first.split, first.settings, first.workers)
     before, after = (search.trials([cell])[cell] for search in (first, second))
     np.testing.assert_array_equal(before.train_scores, after.train_scores)
-    np.testing.assert_array_equal(before.test_scores[:, 0], after.test_scores[:, 0])
+    before, after = (search.test_scores({cell: len(before.cv_auc) - 1})[cell] for search in (first, second))
+    np.testing.assert_array_equal(before[:, 0], after[:, 0])
+
+
+@pytest.mark.parametrize("model", ["lr", "svm", "xgb", "mlp"])
+def test_a_settings_test_scores_do_not_depend_on_which_others_are_fitted(model):
+    search, cell = search_of(labelled_notes(), SearchSettings(folds=2, min_df=3)), Cell("tfidf", model)
+    few, more = (search.test_scores({cell: last})[cell] for last in (3, 11))
+    assert (len(few), len(more)) == (4, 12)
+    np.testing.assert_array_equal(few, more[:4])
 
 
 @pytest.mark.parametrize("copies", [1, 4])
@@ -151,7 +160,8 @@ def test_a_study_reports_patient_intervals_and_the_paired_gain():
     study = run_study(search, [TFIDF], repeats=100)
     row, trials = study.table(between_repeats=True).iloc[0], search.trials([TFIDF])[TFIDF]
     winners, labels = trials.winners(TFIDF, 100, 10, 0), search.dataset.labels[search.split.test]
-    aucs = {winner: roc_auc_score(labels, trials.test_scores[winner]) for winner in set(winners)}
+    scores = search.test_scores({TFIDF: winners.max()})[TFIDF]
+    aucs = {winner: roc_auc_score(labels, scores[winner]) for winner in set(winners)}
     assert len(aucs) > 1
     assert row["auc"] == pytest.approx(np.mean([aucs[winner] for winner in winners]))
     assert row["auc_high"] - row["auc_low"] > 20 * (row["repeats_high"] - row["repeats_low"])
@@ -171,4 +181,4 @@ def test_real_language_scores_as_well_as_plain_scikit_learn(shared):
     expected = roc_auc_score(
         labels[test], plain.fit(text[train], labels[train]).decision_function(text[test])
     )
-    assert roc_auc_score(labels[test], search.tuned_scores(TFIDF)[1]) > expected - 0.01
+    assert roc_auc_score(labels[test], search.tuned_scores([TFIDF])[TFIDF]) > expected - 0.01
