@@ -40,7 +40,7 @@ from medcas_jax.records.options import CohortRules
 from medcas_jax.records.splits import split_patients
 from medcas_jax.simulation.hospital import simulate_hospital
 from medcas_jax.storage import files
-from medcas_jax.training import batching
+from medcas_jax.training import batching, devices
 
 _SHAPES = ("mimic", "hf", "cl", "hospital")
 # Prints the seconds in which anything was being traced, lowered, compiled or read from the cache.
@@ -159,7 +159,7 @@ def _gradient_timer(bench: Workbench) -> Callable[[], float]:
     params = bench.init(jax.random.key(0))["params"]
     batches = jax.device_put(list(itertools.islice(bench.batches(0), 12)))
     losses = functools.partial(programs.losses, bench.network, base=bench.base_rates, seed=np.uint32(0))
-    gradient = jax.jit(jax.grad(lambda params, batch: sum(losses(params, batch))))
+    gradient = devices.jit(jax.grad(lambda params, batch: sum(losses(params, batch))), effort=3)
 
     def milliseconds() -> float:
         started = time.perf_counter()

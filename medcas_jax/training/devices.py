@@ -17,7 +17,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.storage import threads
 
 _AXIS = "patients"
-_FEW_VISITS, _MANY_VISITS = 16_000, 300_000
+_VISITS_AN_EFFORT = (16_000, 300_000, 600_000)  # From which each further effort pays.
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -71,11 +71,12 @@ def total(tree: Any) -> Any:
 def jit(function: Callable, effort: int = 2, **options: Any) -> Any:
     """`jax.jit`, with results on every device and the compiler settings that suit these models.
 
-    `effort` is how hard a CPU's compiler works, from 0 to 2. Against 2, effort 1 compiles in two thirds of
+    `effort` is how hard a CPU's compiler works, from 0 to 3. Against 2, effort 1 compiles in two thirds of
     the time and runs a fifth slower or more; 0 compiles in a fifth of the time and runs six times slower.
-    XLA's own higher levels take longer to compile, and run these models no faster.
+    Only 3, which takes a third longer, moves a scatter's test of its index out of the loop over a row. The
+    masked stores that it saves are a fifth of a step on CPUs without AVX-512.
     """
-    tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": min(effort, 1)}
+    tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": (0, 1, 1, 3)[effort]}
     tuned |= _QUICK_CPU_OPTIONS if effort < 2 else {}
     tuned = {"cpu": tuned, "gpu": _GPU_OPTIONS}.get(jax.default_backend(), {})
     return jax.jit(function, out_shardings=_sharding(), compiler_options=tuned, **options)
@@ -83,7 +84,7 @@ def jit(function: Callable, effort: int = 2, **options: Any) -> Any:
 
 def effort_for(visits: float) -> int:
     """The `effort` at which a network's program is soonest compiled and run on so many visits in all."""
-    return 0 if visits < _FEW_VISITS else 1 if visits < _MANY_VISITS else 2
+    return sum(visits >= least for least in _VISITS_AN_EFFORT)
 
 
 def in_turn(function: Callable, jobs: Sequence) -> Iterator:
