@@ -10,8 +10,10 @@ from medcas_jax import runtime
 
 # Each core has a test process, so more threads would only spin. NumPy reads this when it is first imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-if metadata.version("jax").startswith("0.10."):  # As in `training/devices.py`, for the tests' own programs.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# As in `training/devices.py`, for the tests' own programs, which run once on a few rows.
+QUICK = ["--xla_backend_optimization_level=0"]
+QUICK += ["--xla_cpu_use_fusion_emitters=false"] * metadata.version("jax").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
 gc.set_threshold(50_000)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command that is started compiles the source again.
 

@@ -27,6 +27,7 @@ _WIDTH = 32
 _BATCH = 32
 _MAX_EPOCHS = 30
 _PATIENCE_STEPS = 150
+_RUN_ONCE = {"xla_backend_optimization_level": 0}  # It compiles in a fifth of the time.
 
 
 class WordLstm(nn.Module):
@@ -97,7 +98,8 @@ def fit_and_score(
             scores[batch] = np.asarray(apply(params, _padded(notes, batch)))[: len(batch)]
         return scores[rows]
 
-    params = best = jax.jit(network.init)(jax.random.key(settings.seed), _padded(notes, fit[:1]))
+    initialise = jax.jit(network.init, compiler_options=_RUN_ONCE)
+    params = best = initialise(jax.random.key(settings.seed), _padded(notes, fit[:1]))
     state, rng = optimizer.init(params), np.random.default_rng(settings.seed)
     least, steps_since_best = np.inf, 0
     for epoch in range(_MAX_EPOCHS):
