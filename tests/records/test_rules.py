@@ -45,6 +45,10 @@ TYPED = """p,a,2020-01-01,2020-01-02,4280,Non-elective,64
 TYPED_HEADER = HEADER + ",admission_type,age"
 
 
+def test_no_preset_is_the_default():
+    assert load_cohort(hospital(), preset=None).rules == CohortRules()
+
+
 def test_a_planned_stay_is_passed_over_but_stays_in_the_history():
     cohort = load(TYPED, TYPED_HEADER, rules=CohortRules(unplanned_only=True))
     assert [days for *_, days in rows(cohort)] == [30, 19, 0]
