@@ -1,5 +1,6 @@
 """The coded features: the paper's 13 demographics, and prior psychiatric admissions."""
 
+import re
 from typing import Self
 
 import numpy as np
@@ -38,10 +39,15 @@ _ENCODED = {
 
 def category(notes: pd.DataFrame, column: str) -> np.ndarray:
     """Returns each note's level of `sex`, `race` or `insurance`."""
-    spelled = notes.reindex(columns=[column])[column].astype("str").fillna("").str.strip().str.lower()
-    patterns = _PATTERNS[column]
-    matches = [spelled.str.contains(pattern).to_numpy(bool) for pattern in patterns.values()]
-    return np.select(matches, list(patterns), NOT_RECORDED)
+    which, distinct = pd.factorize(notes.reindex(columns=[column])[column].astype("str").fillna(""))
+    levels = [
+        next(
+            (level for level, pattern in _PATTERNS[column].items() if re.search(pattern, spelled)),
+            NOT_RECORDED,
+        )
+        for spelled in (one.strip().lower() for one in distinct)
+    ]
+    return np.array(levels, str)[which]
 
 
 def adjusted_charlson(notes: pd.DataFrame, usual_age: float = 0) -> np.ndarray:
