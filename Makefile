@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests check our metrics against it. Its own requirements would hold scikit-learn back.
+REFERENCES := scikit-survival==0.28.0
 
 .PHONY: demo test install lint wheel pins
 
@@ -19,18 +21,22 @@ lint: .venv/dev-installed
 wheel: .venv/dev-installed
 	$(BIN)/python -m build --wheel
 
-pins: .venv/dev-installed  ## Rewrites constraints.txt after a change of dependencies.
-	$(BIN)/uv pip compile pyproject.toml --extra=dev --universal --python-version=3.11 \
+pins: .venv/dev-installed  ## Rewrites constraints.txt with the latest release of each dependency.
+	$(BIN)/uv pip compile pyproject.toml --extra=dev --universal --python-version=3.14 --upgrade \
 		--no-header --no-annotate --quiet --output-file=constraints.txt
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "medcas needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "medcas needs Python 3.14: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint=constraints.txt --editable=.
+.venv/wheels: | $(BIN)/python
+	PIP_CONSTRAINT=constraints.txt $(BIN)/python -m notes_baseline.install_gensim $@
+
+.venv/installed: pyproject.toml constraints.txt | .venv/wheels
+	$(BIN)/python -m pip install --quiet --constraint=constraints.txt --editable='.[topics]'
 	@touch $@
 
-.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+.venv/dev-installed: pyproject.toml constraints.txt | .venv/wheels
 	$(BIN)/python -m pip install --quiet --constraint=constraints.txt --editable='.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps $(REFERENCES)
 	@touch $@ .venv/installed

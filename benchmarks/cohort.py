@@ -31,8 +31,8 @@ def invent(part: int) -> pl.DataFrame:
     patient = np.sort(rng.integers(0, round(size / 2.2), size))  # Patients who draw no visit are absent.
     minutes = rng.integers(0, 12 * 365 * 1440, size)
     admit = np.datetime64("2008-01-01", "ms") + minutes.astype("timedelta64[m]")
-    birth = np.datetime64("1930-01-01") + rng.integers(0, 20_000, size)
-    death = np.datetime64("2016-01-01") + rng.integers(0, 10_000, size)
+    birth = np.datetime64("1930-01-01") + rng.integers(0, 20_000, size).astype("timedelta64[D]")
+    death = np.datetime64("2016-01-01") + rng.integers(0, 10_000, size).astype("timedelta64[D]")
     visits = pl.DataFrame(
         {
             "patient_id": first + patient,
@@ -40,7 +40,9 @@ def invent(part: int) -> pl.DataFrame:
             "admit_time": admit,
             "discharge_time": admit + rng.exponential(4 * 1440, size).astype("timedelta64[m]"),
             "birth_time": birth[patient],
-            "death_time": np.where(death < np.datetime64("2020-01-01"), death, np.datetime64("NaT"))[patient],
+            "death_time": np.where(death < np.datetime64("2020-01-01"), death, np.datetime64("NaT", "D"))[
+                patient
+            ],
             "sex": pl.Series(["F", "M"]).gather(patient % 2),
             "admission_type": pl.Series(["emergency", "urgent", "elective"]).gather(rng.integers(0, 3, size)),
         }

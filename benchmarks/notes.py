@@ -80,7 +80,7 @@ def plain_search(data: Path, split: Path) -> float:
     words = TfidfVectorizer(min_df=10, max_df=0.9, stop_words="english")
     search = RandomizedSearchCV(
         make_pipeline(words, LogisticRegression(max_iter=2000)),
-        {"logisticregression__C": np.geomspace(0.01, 100, 30)},
+        {"logisticregression__alpha": 1 / np.geomspace(0.01, 100, 30)},
         n_iter=10,
         scoring="roc_auc",
         cv=GroupKFold(10),

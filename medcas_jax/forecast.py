@@ -30,7 +30,7 @@ class Forecast(NamedTuple):
     mean_log_days: np.ndarray | None = None
     principal_probs: np.ndarray | None = None
 
-    def take(self, places: np.ndarray) -> "Forecast":
+    def take(self, places: np.ndarray) -> Forecast:
         """The forecasts at some places among the N."""
         rows, times_days, group_names, *values = self
         taken = (None if one is None else one[places] for one in values)

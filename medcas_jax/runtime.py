@@ -59,7 +59,7 @@ def cache_compilations() -> None:
         try:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "medcas", "jax")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             return  # A home that is read-only or absent costs time, not results.
         jax.config.update(_CACHE_FOLDER, str(folder))
     for name, value in _CACHE_SETTINGS.items():

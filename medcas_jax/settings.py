@@ -9,13 +9,11 @@ import math
 import types
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
 from medcas_jax.errors import UserError
-
-Settings = TypeVar("Settings")
 
 
 class Range(NamedTuple):
@@ -39,7 +37,7 @@ class _MisfitError(Exception):
     """Its message says what would fit."""
 
 
-def validated(settings: Settings, prefix: str = "") -> Settings:
+def validated[Settings](settings: Settings, prefix: str = "") -> Settings:
     """A copy of a dataclass in which every field, nested ones too, has been through `checked`."""
     kinds = typing.get_type_hints(type(settings), include_extras=True)
     own: Any = settings

@@ -26,8 +26,8 @@ from notes_baseline.study.workers import Workers
 
 _log = logging.getLogger(__name__)
 
-Notes = str | Path | Frame | None
-Folder = str | Path | None
+type Notes = str | Path | Frame | None
+type Folder = str | Path | None
 
 _SEARCH = ("seed", "folds", "topics", "min_df")
 _RULES = ("service", "index_diagnoses", "horizon_days")

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from medcas_jax.inputs.words import Notes, count_words, prune, stop_list
+from notes_baseline.install_gensim import require_gensim
 
 # gensim's own limits for inferring one note.
 _MAX_STEPS = 50
@@ -59,6 +60,7 @@ class NoteTopics(TransformerMixin, BaseEstimator):
         self.max_notes = max_notes
 
     def fit(self, notes: Notes, y: object = None) -> Self:
+        require_gensim()
         from gensim.models import LdaModel  # Slow to import, and a saved model does not need it.
 
         counts = count_words(notes, self.by_script)

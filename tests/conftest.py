@@ -1,6 +1,5 @@
 import gc
 import os
-from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -10,10 +9,8 @@ from medcas_jax import runtime
 
 # Each core has a test process, so more threads would only spin. NumPy reads this when it is first imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# As in `training/devices.py`, for the tests' own programs, which run once on a few rows.
-QUICK = ["--xla_backend_optimization_level=0"]
-QUICK += ["--xla_cpu_use_fusion_emitters=false"] * metadata.version("jax").startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
+# The tests' own programs run once on a few rows. The product's set their own level.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(50_000)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command that is started compiles the source again.
 

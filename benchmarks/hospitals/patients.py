@@ -70,7 +70,7 @@ class _Present:
     counts: np.ndarray
     pushes: np.ndarray
 
-    def only(self, kept: np.ndarray) -> "_Present":
+    def only(self, kept: np.ndarray) -> _Present:
         return _Present(*(values[kept] for values in vars(self).values()))
 
 

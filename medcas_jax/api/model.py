@@ -239,7 +239,7 @@ class Model:
         until: Date | None = None,
         index_diagnoses: str | Sequence[str] = (),
         principal_diagnoses: str | Sequence[str] = (),
-        against: "Model | str | Path | None" = None,
+        against: Model | str | Path | None = None,
         same_ids: bool | None = None,
         out: Out = None,
         overwrite: bool = False,
@@ -282,7 +282,7 @@ class Model:
         out: Out = None,
         overwrite: bool = False,
         **options: Any,
-    ) -> "Model":
+    ) -> Model:
         """A model whose risks are corrected on the discharges that `evaluate` would score."""
         window = Window.read(since, until, date_order=options.get("date_order"))
         asked = scoring.Asked(data, same_ids, window, options)

@@ -86,4 +86,4 @@ def ccs_groups(names: Sequence[str], groups: Sequence[str]) -> np.ndarray:
             return group
         return maps.built_in(system).group(code)[0] if system in ICD_SYSTEMS else ""
 
-    return np.array(list(map(ccs_group, names, groups)), str)
+    return np.array(list(map(ccs_group, names, groups, strict=True)), str)

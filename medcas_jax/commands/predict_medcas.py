@@ -93,7 +93,7 @@ def predict_from_flags(values: flags.FlagValues) -> None:
         print("\n".join(lines))
 
 
-def _write_table(model: "medcas_jax.Model", values: flags.FlagValues, options: dict[str, Any]) -> list[str]:
+def _write_table(model: medcas_jax.Model, values: flags.FlagValues, options: dict[str, Any]) -> list[str]:
     from medcas_jax.api.forecasting import weeks_path
 
     reasons: Any = int(values.reasons) if values.reasons.isdecimal() else values.reasons
@@ -109,7 +109,7 @@ def _write_table(model: "medcas_jax.Model", values: flags.FlagValues, options: d
     return lines
 
 
-def _write_page(model: "medcas_jax.Model", values: flags.FlagValues, options: dict[str, Any]) -> list[str]:
+def _write_page(model: medcas_jax.Model, values: flags.FlagValues, options: dict[str, Any]) -> list[str]:
     if (patient := options.pop("patient")) is not None:
         model.write_patient_page(patient=patient, top=values.top, **options)
         return [f"Wrote the patient's page to {options['out']}."]
@@ -124,7 +124,7 @@ def _unsaid_notes(attrs: dict[Any, Any]) -> list[str]:
     return [note for note in attrs["notes"] if note not in attrs["input_notes"]]
 
 
-def _write_meds(model: "medcas_jax.Model", values: flags.FlagValues, options: dict[str, Any]) -> list[str]:
+def _write_meds(model: medcas_jax.Model, values: flags.FlagValues, options: dict[str, Any]) -> list[str]:
     written, left_out = model.write_meds(days=values.meds_days, **options)
     return [
         f"Wrote {written:,} risks at {values.meds_days:g} days, with their outcomes, to {options['out']}.",

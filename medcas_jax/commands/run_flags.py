@@ -28,7 +28,7 @@ def reading_options(values: flags.FlagValues) -> dict[str, Any]:
     )
 
 
-def model_from_flags(values: flags.FlagValues) -> "medcas_jax.Model":
+def model_from_flags(values: flags.FlagValues) -> medcas_jax.Model:
     if not values.run:
         raise UserError("Give --run the folder that train_medcas wrote.")
     device_flags.start_jax(values)

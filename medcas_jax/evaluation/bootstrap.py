@@ -75,7 +75,7 @@ class Resamples:
     counts: np.ndarray
     weights: np.ndarray
 
-    def subset(self, keep: np.ndarray) -> "Resamples":
+    def subset(self, keep: np.ndarray) -> Resamples:
         """Returns the same resamples for some of the rows, given as a mask or as positions."""
         present, patient = np.unique(self.patient[keep], return_inverse=True)
         return Resamples(patient, self.counts[present], self.weights[keep])

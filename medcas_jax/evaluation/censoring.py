@@ -27,7 +27,7 @@ class Status(NamedTuple):
     readmitted: np.ndarray
     weights: np.ndarray
 
-    def weighted(self, row_weights: np.ndarray | float) -> "Status":
+    def weighted(self, row_weights: np.ndarray | float) -> Status:
         """Returns it with the rows' own weights too, for a fit. `Resamples` apply those themselves."""
         return self._replace(weights=self.weights * row_weights)
 
@@ -40,11 +40,11 @@ class Waits(NamedTuple):
     weights: np.ndarray | float = 1.0
 
     @classmethod
-    def of(cls, cohort: Cohort, rows: np.ndarray) -> "Waits":
+    def of(cls, cohort: Cohort, rows: np.ndarray) -> Waits:
         days, outcome = (cohort.stays[name].iloc[rows] for name in ("days", "outcome"))
         return cls(days.to_numpy(float), outcome.to_numpy(int), stay_weights(cohort)[rows])
 
-    def subset(self, keep: np.ndarray) -> "Waits":
+    def subset(self, keep: np.ndarray) -> Waits:
         return Waits(self.days[keep], self.outcome[keep], np.broadcast_to(self.weights, len(self.days))[keep])
 
     def mean(self, values: np.ndarray) -> float:

@@ -24,7 +24,7 @@ class Kept(NamedTuple):
     heads: dict[str, tuple[int, np.ndarray]]
 
     @classmethod
-    def of(cls, history: Any) -> "Kept":
+    def of(cls, history: Any) -> Kept:
         """From anything that has the fields of a training's `History`."""
         if history.time_epoch is None:
             return cls({"": (history.best_epoch or 0, validation_losses(history.curves))})

@@ -113,7 +113,7 @@ class RunFindings:
         info: RunInfo,
         steps: Mapping[str, Forecast] | None = None,
         uncoded: Forecast | None = None,
-    ) -> "RunFindings":
+    ) -> RunFindings:
         """Scores forecasts that are all for the same rows: the model's first, then its references'."""
         rows = next(iter(forecasts.values())).rows
         if not all(np.array_equal(forecast.rows, rows) for forecast in forecasts.values()):

@@ -42,7 +42,7 @@ def fit(forecast: Forecast, waits: Waits) -> Correction:
     followed = followed * weights
     back, died = (began & (days <= ends) & (outcome == end) for end in (Outcome.READMITTED, Outcome.DIED))
     centres = np.average(log_odds, axis=1, weights=weights[:, 0])
-    fits = map(_fit_cause, log_odds, centres, (back, died), (followed, followed * ~back))
+    fits = map(_fit_cause, log_odds, centres, (back, died), (followed, followed * ~back), strict=True)
     shifts, slopes = map(np.array, zip(*fits, strict=True))
     if not np.isfinite(shifts).all():
         raise UserError("No recalibration fits these outcomes. Check them with build_cohort.")

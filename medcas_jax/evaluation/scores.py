@@ -47,7 +47,7 @@ class Scores:
     def __getitem__(self, name: str) -> Interval:
         return interval(self.draws[name])
 
-    def __sub__(self, other: "Scores") -> "Scores":
+    def __sub__(self, other: Scores) -> Scores:
         """Returns paired differences, if both were scored on the same rows with the same seed."""
         return Scores({name: values - other.draws[name] for name, values in self.draws.items()})
 

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -110,7 +110,7 @@ class WordCounts:
     matrix: sparse.csr_array
     words: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "WordCounts":
+    def __getitem__(self, rows: np.ndarray | slice) -> WordCounts:
         return WordCounts(self.matrix[rows], self.words)
 
     def over(self, vocabulary: np.ndarray) -> sparse.csr_array:
@@ -123,7 +123,7 @@ class WordCounts:
         counts.sort_indices()  # Sums then run in the same order, whatever else was in the batch.
         return counts
 
-    def only(self, words: np.ndarray) -> "WordCounts":
+    def only(self, words: np.ndarray) -> WordCounts:
         """The same counts with every other word's name blanked, so that no vocabulary can have it."""
         return WordCounts(
             self.matrix, np.where(pd.Index(self.words, dtype=object).isin(words), self.words, "")
@@ -146,8 +146,8 @@ class WordCounts:
         return self.words[holders >= least]
 
 
-Texts: TypeAlias = Iterable[str | None] | pd.DataFrame
-Notes: TypeAlias = Texts | WordCounts
+type Texts = Iterable[str | None] | pd.DataFrame
+type Notes = Texts | WordCounts
 
 
 def count_words(notes: Notes, by_script: bool = True, *, negating: bool = False) -> WordCounts:

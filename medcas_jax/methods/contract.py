@@ -40,7 +40,7 @@ class Problem(NamedTuple):
     chore: Callable[[], Any] | None = None
 
     @classmethod
-    def of(cls, cohort: Cohort, split: np.ndarray, seed: int) -> "Problem":
+    def of(cls, cohort: Cohort, split: np.ndarray, seed: int) -> Problem:
         """Sets the problem for a `Split` of each patient."""
         seen = np.flatnonzero(split[cohort.stays["patient"].to_numpy()] != Split.TEST)
         rows = (split_rows(cohort, split, part) for part in (Split.TRAIN, Split.VALIDATION))

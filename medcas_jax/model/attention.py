@@ -7,13 +7,12 @@ fast as reductions.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-Carry = TypeVar("Carry")
 _MASKED = -1e30
 _FEWEST_KEYS_A_BLOCK = 4
 
@@ -29,7 +28,7 @@ class Reach(NamedTuple):
     single: bool
 
     @classmethod
-    def of(cls, position: Array, single: bool, block_pairs: int | None = None) -> "Reach":
+    def of(cls, position: Array, single: bool, block_pairs: int | None = None) -> Reach:
         """For (T, R) positions, in blocks of so many pairs of a row and a key, or else all at once."""
         steps, rows = position.shape
         block = steps if block_pairs is None else min(steps, max(_FEWEST_KEYS_A_BLOCK, block_pairs // rows))
@@ -166,7 +165,7 @@ class _Block(NamedTuple):
     values: Array
 
 
-def _over_blocks(
+def _over_blocks[Carry](
     memory: Memory,
     query: Array,
     window: Window,

@@ -60,7 +60,7 @@ class _Heads(nn.Module):
         triggers = jnp.array(_TRIGGER_GAINS)[:, None, None] * _saved(self, "triggers")
         rates = _START_RATE + 5 * _saved(self, "reason_bias") + 0.15 * hidden @ _saved(self, "reason_state")
         terms = (past.now, past.ever, past.weeks, past.months)
-        rates = nn.softplus(rates + sum(map(jnp.matmul, terms, triggers))) + 1e-6
+        rates = nn.softplus(rates + sum(map(jnp.matmul, terms, triggers, strict=True))) + 1e-6
         total, brings = (
             rates.sum(axis=1, keepdims=True),
             base.group_logits - 9 + 20 * _saved(self, "brings_bias"),

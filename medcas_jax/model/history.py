@@ -29,7 +29,7 @@ class GroupHistory(NamedTuple):
     weeks: Array
     months: Array
 
-    def first(self, count: int) -> "GroupHistory":
+    def first(self, count: int) -> GroupHistory:
         """Of the first so many groups."""
         return GroupHistory(*(term[:, :count] for term in self))
 

@@ -38,7 +38,7 @@ class Ridges(NamedTuple):
     variances: np.ndarray
 
     @classmethod
-    def start(cls, features: int, outputs: int = 1) -> "Ridges":
+    def start(cls, features: int, outputs: int = 1) -> Ridges:
         precision = 1 / np.median(DEVIATIONS) ** 2
         return cls(np.full((features, outputs), precision), np.full(features, precision))
 

@@ -102,4 +102,4 @@ class Causes:
 
 def describe_codes(cohort: Cohort, codes: np.ndarray) -> list[str]:
     labels = cohort.group_labels[cohort.code_groups[codes]]
-    return list(map(describe, cohort.code_names[codes].tolist(), labels.tolist()))
+    return list(map(describe, cohort.code_names[codes].tolist(), labels.tolist(), strict=True))

@@ -53,11 +53,11 @@ class Choice(NamedTuple):
     def days_at_home(self) -> np.ndarray:
         return np.zeros(len(self.rows)) if self.elapsed_days is None else self.elapsed_days
 
-    def take(self, places: np.ndarray) -> "Choice":
+    def take(self, places: np.ndarray) -> Choice:
         elapsed_days = None if self.elapsed_days is None else self.elapsed_days[places]
         return Choice(self.rows[places], elapsed_days, self.left_out)
 
-    def without(self, reasons: Mapping[str, np.ndarray]) -> "Choice":
+    def without(self, reasons: Mapping[str, np.ndarray]) -> Choice:
         """Leaves out the discharges that any (N,) mask marks, and counts each under its first reason."""
         is_kept, left_out = np.ones(len(self.rows), bool), dict(self.left_out)
         for reason, mask in reasons.items():

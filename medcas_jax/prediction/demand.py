@@ -13,12 +13,14 @@ def weekly_table(risks: np.ndarray, as_of: np.datetime64) -> pd.DataFrame:
     """The expected readmissions in each week after `as_of`, from (N, WEEKS) cumulative risks."""
     chances = np.maximum(np.diff(risks, prepend=0), 0)
     low, high = zip(*map(count_interval, chances.T), strict=True)
-    first_days = (as_of + np.timedelta64(1, "s")).astype("datetime64[D]") + 7 * np.arange(WEEKS)
+    first_days = (as_of + np.timedelta64(1, "s")).astype("datetime64[D]") + np.arange(WEEKS) * np.timedelta64(
+        7, "D"
+    )
     return pd.DataFrame(
         {
             "week": np.arange(1, WEEKS + 1),
             "first_day": first_days.astype(str),
-            "last_day": (first_days + 6).astype(str),
+            "last_day": (first_days + np.timedelta64(6, "D")).astype(str),
             "expected": chances.sum(axis=0).round(2),
             "low": low,
             "high": high,

@@ -75,7 +75,7 @@ def typical_inputs(run: Run, cohort: Cohort) -> list[Typical]:
         value, name = typical_value(one), label(one.name)
         if one.name in _OWN_COLUMNS:
             column, title = _OWN_COLUMNS[one.name]
-            found.append(Typical(title, column, np.expm1(value) if column == "length_days" else value))
+            found.append(Typical(title, column, np.expm1(float(value)) if column == "length_days" else value))
         elif one.name.startswith(COVARIATE) and name in cohort.covariates:
             found.append(Typical(name, name, value, one))
     notes = run.vocabulary.notes  # If its words are all that is read, each is a reason of its own.

@@ -7,7 +7,7 @@ import os
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from medcas_jax import runtime, settings
 from medcas_jax.codes.planned import read_cms_lists
@@ -26,7 +26,7 @@ from medcas_jax.tables.urls import is_url
 
 _log = logging.getLogger(__name__)
 
-Data: TypeAlias = str | Path | Frame | Cohort
+type Data = str | Path | Frame | Cohort
 
 FOLDER_READERS: dict[str, Callable[[Path, ReadOptions, Sequence[str]], Source]] = {
     "mimic": mimic.read,

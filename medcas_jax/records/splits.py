@@ -43,7 +43,7 @@ class Division(NamedTuple):
     date: np.datetime64 | None = None
 
     @classmethod
-    def by_patient(cls, cohort: Cohort, split: np.ndarray) -> "Division":
+    def by_patient(cls, cohort: Cohort, split: np.ndarray) -> Division:
         return cls(cohort, split[cohort.stays["patient"].to_numpy()], cohort, split)
 
     @property

@@ -66,7 +66,7 @@ class Canvas:
     left_inches: float = 0.75
     legend: Sequence[tuple[str, str, tuple[float, ...]]] = ()
 
-    def drawing(self, narrow: "Canvas | None" = None) -> Drawing:
+    def drawing(self, narrow: Canvas | None = None) -> Drawing:
         """Draws it to fit a phone; or across the page, if there is a `narrow` one to stand in on phones."""
         width_inches = _WIDE_INCHES if narrow else _NARROW_INCHES
         legend = [

@@ -36,7 +36,8 @@ def months_section(cohort: Cohort, stays: np.ndarray) -> Section:
             title, [Paragraph("Each patient's dates are shifted, so there is no common calendar.")]
         )
     month = cohort.stays["admit_time"].to_numpy()[stays].astype("datetime64[M]")
-    months = np.arange(month.min(), month.max() + 1) if len(stays) else month
+    step = np.timedelta64(1, "M")
+    months = np.arange(month.min(), month.max() + step, step) if len(stays) else month
     place = np.searchsorted(months, month)
     counts = np.bincount(place)
     hidden = hidden_cells(counts)

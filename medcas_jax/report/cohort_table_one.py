@@ -70,7 +70,7 @@ def _shown_parts(split: np.ndarray, patient: np.ndarray) -> dict[str, np.ndarray
     return {}
 
 
-def _add_outcomes(lines: "_Lines", cohort: Cohort, is_row: np.ndarray) -> None:
+def _add_outcomes(lines: _Lines, cohort: Cohort, is_row: np.ndarray) -> None:
     outcome, days = (cohort.stays[name].to_numpy()[is_row] for name in ("outcome", "days"))
     horizon, is_back = cohort.rules.horizon_days, outcome == Outcome.READMITTED
     if not cohort.rules.traits.follows_discharges:

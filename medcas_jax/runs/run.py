@@ -96,7 +96,7 @@ class Run:
     other_folds: tuple[Fold, ...] = ()
 
     @property
-    def members(self) -> list["Run"]:
+    def members(self) -> list[Run]:
         """Each fold's model as a run of its own. Without folds there is one."""
         first = dataclasses.replace(self, other_folds=())
         return [first, *(dataclasses.replace(first, **fold._asdict()) for fold in self.other_folds)]

@@ -34,7 +34,7 @@ class Window(NamedTuple):
         index_diagnoses: str | Sequence[str] = (),
         principal_diagnoses: str | Sequence[str] = (),
         date_order: str | None = None,
-    ) -> "Window":
+    ) -> Window:
         """Takes them as a user gives them. An `until` without a time is the end of its day."""
         first = None if since is None else np.datetime64(dates.read_time(since, "--since", date_order), "s")
         last = None if until is None else np.datetime64(last_moment(until, date_order, "--until"), "s")
@@ -96,7 +96,7 @@ def data_end(cohort: Cohort) -> np.datetime64 | None:
 
 
 def midnight_after(time: np.datetime64) -> np.datetime64:
-    return (time.astype("datetime64[D]") + 1).astype("datetime64[s]")
+    return (time.astype("datetime64[D]") + np.timedelta64(1, "D")).astype("datetime64[s]")
 
 
 def day_of(time: np.datetime64) -> str:

@@ -34,9 +34,7 @@ class Crash(NamedTuple):
     exit_code: int | None
 
 
-def run_jobs(
-    jobs: Sequence[Job], workers: int, modules: Sequence[str] = ()
-) -> Generator[tuple[Job, Any], None, None]:
+def run_jobs(jobs: Sequence[Job], workers: int, modules: Sequence[str] = ()) -> Generator[tuple[Job, Any]]:
     """Starts jobs in order, and yields each with its answer as it ends. One worker is this process.
 
     Closing the iterator stops the workers, which first save any training that is under way.

@@ -25,7 +25,7 @@ class Rows(NamedTuple):
     """
 
     holding: Mapping[str, Sequence[str]] = {}
-    among: "tuple[str, str, Rows] | None" = None
+    among: tuple[str, str, Rows] | None = None
 
 
 class Database:

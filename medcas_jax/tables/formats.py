@@ -20,8 +20,8 @@ import pyarrow.csv as arrow_csv
 from medcas_jax.errors import UserError
 from medcas_jax.tables import headers, limits
 
-Frame: TypeAlias = pd.DataFrame | pl.DataFrame | pl.LazyFrame
-Batches: TypeAlias = Generator[Sequence[pa.Array], None, None]
+Frame: TypeAlias = pd.DataFrame | pl.DataFrame | pl.LazyFrame  # noqa: UP040  `isinstance` takes no `type`.
+type Batches = Generator[Sequence[pa.Array]]
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _STATISTICAL = {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport", ".dta": "read_dta"}
@@ -90,7 +90,7 @@ def _series_cells(series: pd.Series) -> pa.Array:
         cells = pa.array(series.array, from_pandas=True)
         if series.dtype != object or not getattr(cells.type, "tz", None):  # Arrow keeps one cell's zone.
             return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         pass  # Objects of several types.
     return pa.array([None if pd.isna(cell) else _cell_text(cell) for cell in series], _TEXT)
 

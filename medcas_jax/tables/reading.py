@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -19,10 +18,10 @@ from medcas_jax.tables import formats, headers, limits, urls
 from medcas_jax.tables.formats import Batches, Frame, Sheet
 from medcas_jax.tables.table import ROW, Part, Table, as_notes, as_text, matches
 
-Tabular: TypeAlias = str | Path | Sequence[Path] | Frame | Sheet
-Columns: TypeAlias = Mapping[str, str | Sequence[str]]
+type Tabular = str | Path | Sequence[Path] | Frame | Sheet
+type Columns = Mapping[str, str | Sequence[str]]
 """Our name to the file's, or to several, of which the first that a file has is read."""
-Keep: TypeAlias = Mapping[str, Callable[[pl.Series], pl.Series]]
+type Keep = Mapping[str, Callable[[pl.Series], pl.Series]]
 """Our name to a test of its cells. Only the rows that pass one of the tests are held in memory."""
 
 _EMPTY = [

@@ -56,24 +56,24 @@ class Table:
     def names(self) -> list[str]:
         return [name for name in self.frame.columns if name != ROW]
 
-    def holding(self, frame: pl.DataFrame) -> "Table":
+    def holding(self, frame: pl.DataFrame) -> Table:
         """The table with a frame that was made from its own."""
         return dataclasses.replace(self, frame=frame)
 
-    def filter(self, mask: pl.Series | pl.Expr) -> "Table":
+    def filter(self, mask: pl.Series | pl.Expr) -> Table:
         return self.holding(self.frame.filter(mask))
 
-    def assign(self, **columns: pl.Series | pl.Expr) -> "Table":
+    def assign(self, **columns: pl.Series | pl.Expr) -> Table:
         return self.holding(self.frame.with_columns(**columns))
 
-    def select(self, *same: str, **renamed: str) -> "Table":
+    def select(self, *same: str, **renamed: str) -> Table:
         """Keeps those of the named columns that the table has; `renamed` is new name to old."""
         names = {new: old for new, old in ({name: name for name in same} | renamed).items() if old in self}
         frame = pl.DataFrame({ROW: self.frame[ROW]} | {new: self.frame[old] for new, old in names.items()})
         headers = {new: self.headers.get(old, old) for new, old in names.items()}
         return dataclasses.replace(self, frame=frame, headers=headers)
 
-    def distinct(self) -> "Table":
+    def distinct(self) -> Table:
         """The first of each set of equal rows."""
         # Repeats mostly lie together, and comparing neighbours is far cheaper than hashing.
         is_new = pl.any_horizontal(

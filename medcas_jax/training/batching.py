@@ -63,7 +63,7 @@ class Lot(NamedTuple):
         """Lots of one shape share a compiled program."""
         return (*self.rows.shape[:2], self.steps, self.extras, self.edges, self.next_groups)
 
-    def pieces(self, devices: int) -> list["Lot"]:
+    def pieces(self, devices: int) -> list[Lot]:
         """Lots of one shard for each device, which together are this one."""
         return [self._replace(rows=rows) for rows in np.split(self.rows, len(self.rows) // devices)]
 

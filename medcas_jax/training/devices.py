@@ -25,8 +25,6 @@ _CPU_OPTIONS: dict[str, Any] = {
     # YNNPACK's matrix products are the fastest; its reductions write out what XLA would fuse.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
-# The older code generator compiles faster, where JAX still has it.
-_QUICK_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 # Atomic sums are faster, but then neither a seed nor a resumed training would give the same result twice.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_deterministic_ops": True}
 
@@ -77,7 +75,6 @@ def jit(function: Callable, effort: int = 2, **options: Any) -> Any:
     masked stores that it saves are a fifth of a step on CPUs without AVX-512.
     """
     tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": (0, 1, 1, 3)[effort]}
-    tuned |= _QUICK_CPU_OPTIONS if effort < 2 else {}
     tuned = {"cpu": tuned, "gpu": _GPU_OPTIONS}.get(jax.default_backend(), {})
     return jax.jit(function, out_shardings=_sharding(), compiler_options=tuned, **options)
 

@@ -33,7 +33,7 @@ def serve_from_flags(values: flags.FlagValues) -> None:
     print(f"To score them, run eval_notes with the same data flags and --seed, and --ratings={result.folder}")
 
 
-def _announce(pages: "RatingPages") -> None:
+def _announce(pages: RatingPages) -> None:
     print(f"Open {pages.for_raters}")
     print(f"Progress, for the study's lead alone: {pages.for_lead}")
     print(f"Each answer is saved in {pages.folder}. Ctrl-C stops; the same command resumes.", flush=True)

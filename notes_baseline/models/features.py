@@ -28,17 +28,15 @@ class Inputs:
     vectors: NoteVectors | None = None
 
     @classmethod
-    def of(
-        cls, dataset: NotesDataset, by_script: bool = True, vectors: NoteVectors | None = None
-    ) -> "Inputs":
+    def of(cls, dataset: NotesDataset, by_script: bool = True, vectors: NoteVectors | None = None) -> Inputs:
         counts = dataset.counts if by_script else count_words(dataset.notes, by_script)
         return cls(dataset.notes[list(CODED_INPUTS)], counts, vectors)
 
-    def with_words(self, words: np.ndarray) -> "Inputs":
+    def with_words(self, words: np.ndarray) -> Inputs:
         """Returns the inputs as if the notes had no other words."""
         return dataclasses.replace(self, counts=self.counts.only(words))
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Inputs":
+    def __getitem__(self, rows: np.ndarray | slice) -> Inputs:
         vectors = self.vectors and self.vectors._replace(matrix=self.vectors.matrix[rows])
         return Inputs(self.coded.iloc[rows], self.counts[rows], vectors)
 

@@ -1,4 +1,4 @@
-"""Logistic regression along a path of penalties, with scikit-learn's objective.
+"""Logistic regression along a path of penalties, with scikit-learn's objective at alpha = 1 / C.
 
 A common word weighs thousands of times as much in the loss as a rare one, and scikit-learn's solvers need
 hundreds of steps for a light penalty on many notes. Here each weight is searched for in units of its own
@@ -72,7 +72,7 @@ class _Loss:
 
     def _penalised(self, point: np.ndarray, penalty: np.ndarray) -> tuple[float, np.ndarray]:
         weights, intercept = point[:-1], point[-1] - self.mean @ point[:-1]
-        sums = sum(threads.side_by_side(lambda part: part.sums(weights, intercept), self._parts), 0)
+        sums: Any = sum(threads.side_by_side(lambda part: part.sums(weights, intercept), self._parts))
         gradient, (value, self._doubt) = sums[:-2], sums[-2:]
         gradient[:-1] -= self.mean * gradient[-1]
         return value + (penalty * point) @ point / 2, gradient + penalty * point
@@ -86,7 +86,7 @@ class _Part(NamedTuple):
     labels: np.ndarray
 
     @classmethod
-    def of(cls, features: sparse.csr_array, labels: np.ndarray, rows: slice) -> "_Part":
+    def of(cls, features: sparse.csr_array, labels: np.ndarray, rows: slice) -> _Part:
         own = row_range(features, rows)
         if 2 * features.nnz > np.prod(features.shape):
             return cls(dense := own.toarray(), dense.T, labels[rows])

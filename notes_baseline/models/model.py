@@ -42,7 +42,7 @@ class NotesModel:
     @classmethod
     def of(
         cls, cell: Cell, transformers: Mapping[str, Any], classifier: NoteClassifier, typical: np.ndarray
-    ) -> "NotesModel":
+    ) -> NotesModel:
         union = FeatureUnion(list(transformers.items()))
         return cls(cell, Pipeline([("features", union), ("classifier", classifier)]), typical)
 

@@ -43,7 +43,7 @@ class Ratings(NamedTuple):
     answers: np.ndarray
     confidence: np.ndarray
 
-    def of_cases(self, cases: np.ndarray) -> "Ratings":
+    def of_cases(self, cases: np.ndarray) -> Ratings:
         """Keeps the cases of an (N,) mask, and the raters who answered any of them."""
         raters = np.isfinite(self.answers[:, cases]).any(axis=1)
         cells = np.ix_(raters, cases)

@@ -100,9 +100,8 @@ def _unfinished(comparison: RaterComparison) -> str:
     if (given == total).all():
         return ""
     finished = f"{np.sum(given == total)} of {_counted(len(given), 'rater')} answered all {total} cases"
-    return (
-        f"The study is unfinished: {finished}, and the figures use {_counted(given.sum(), 'answer')} so far."
-    )
+    answers = _counted(int(given.sum()), "answer")
+    return f"The study is unfinished: {finished}, and the figures use {answers} so far."
 
 
 def _gap_table(comparison: RaterComparison, phase: Phase) -> PageTable:
@@ -111,7 +110,7 @@ def _gap_table(comparison: RaterComparison, phase: Phase) -> PageTable:
         gap = comparison.gap(phase, answers)
         finding = _finding(gap, answers, phase.labels)
         difference = None if finding == _TOO_FEW else gap.difference.format("+.3f")
-        label = _group_label(group, len(answers), np.isfinite(answers).sum())
+        label = _group_label(group, len(answers), int(np.isfinite(answers).sum()))
         rows.append([label, finding.capitalize(), gap.people.estimate, gap.model.estimate, difference])
     caption = f"Balanced accuracy against the model, on {_cases_label(phase.name)}"
     note = (

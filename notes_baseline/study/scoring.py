@@ -17,7 +17,7 @@ class Predictions(NamedTuple):
     probabilities: np.ndarray
 
     @classmethod
-    def of(cls, dataset: NotesDataset, rows: np.ndarray, probabilities: np.ndarray) -> "Predictions":
+    def of(cls, dataset: NotesDataset, rows: np.ndarray, probabilities: np.ndarray) -> Predictions:
         patient, _ = pd.factorize(dataset.notes["patient_id"].iloc[rows], sort=True)
         return cls(patient, dataset.labels[rows], probabilities)
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from medcas_jax.errors import UserError
 from medcas_jax.storage import workers
 from medcas_jax.storage.arrays import Arrays, read_arrays, write_arrays
+from notes_baseline.install_gensim import require_gensim
 from notes_baseline.settings import Cell
 
 Task = Callable[[], Arrays]
@@ -36,10 +37,12 @@ class Workers:
     modules: Sequence[str] = ()
 
     @classmethod
-    def started_for(cls, cells: Sequence[Cell], jobs: int | None, dask: str | None) -> "Workers":
+    def started_for(cls, cells: Sequence[Cell], jobs: int | None, dask: str | None) -> Workers:
         """Has this machine's workers get ready while the caller goes on."""
         modules = ["notes_baseline.models.search"]
-        modules += ["gensim.models"] * any("lda" in cell.blocks for cell in cells)
+        if not dask and any("lda" in cell.blocks for cell in cells):
+            require_gensim()
+            modules.append("gensim.models")
         modules += ["xgboost"] * any(cell.model == "xgb" for cell in cells)
         ready = cls(jobs, dask, modules=modules)
         if not dask and ready._count > 1:
@@ -75,9 +78,7 @@ class Workers:
         return self.jobs or joblib.cpu_count()
 
 
-def _on_cores(
-    count: int, tasks: Mapping[str, Task], modules: Sequence[str]
-) -> Generator[tuple[str, Arrays], None, None]:
+def _on_cores(count: int, tasks: Mapping[str, Task], modules: Sequence[str]) -> Generator[tuple[str, Arrays]]:
     jobs = [workers.Job(name, task) for name, task in tasks.items()]
     with contextlib.closing(workers.run_jobs(jobs, count, modules)) as answers:
         for job, answer in answers:
@@ -89,7 +90,7 @@ def _on_cores(
             yield job.name, answer
 
 
-def _on_dask(address: str, tasks: Mapping[str, Task]) -> Generator[tuple[str, Arrays], None, None]:
+def _on_dask(address: str, tasks: Mapping[str, Task]) -> Generator[tuple[str, Arrays]]:
     try:
         from distributed import Client
     except ImportError as error:

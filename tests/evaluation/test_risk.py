@@ -110,7 +110,7 @@ def test_nothing_is_scored_past_everyones_follow_up():
 def test_the_logistic_fit_agrees_with_scikit_learn():
     waits, risk, _ = sample(500)
     status = waits.status_at(180)
-    fit = LogisticRegression(C=1e12, tol=1e-10).fit(risk[:, None], status.readmitted, status.weights)
+    fit = LogisticRegression(alpha=0, tol=1e-10).fit(risk[:, None], status.readmitted, status.weights)
     found = fit_logistic(np.column_stack([np.ones(500), risk]), status)
     np.testing.assert_allclose(found, [fit.intercept_[0], fit.coef_[0, 0]], rtol=1e-5)
 

@@ -62,7 +62,7 @@ def test_the_joint_solver_agrees_with_scikit_learn():
     examples = Examples(sparse.csr_array(features), sparse.csr_array(outcomes), weights)
     found = solve_ridge(examples, 4.0, np.zeros((7, 2), np.float32), tolerance=1e-4)
     for column in range(2):
-        exact = LogisticRegression(C=1 / 4, tol=1e-8).fit(features, outcomes[:, column], weights[:, column])
+        exact = LogisticRegression(alpha=4, tol=1e-8).fit(features, outcomes[:, column], weights[:, column])
         np.testing.assert_allclose(found[:, column], [*exact.coef_[0], *exact.intercept_], atol=3e-3)
 
 

@@ -82,7 +82,7 @@ def compiled(config):
 
     grads, (losses, internals) = jax.jit(jax.grad(total, has_aux=True))(params)
     drawn = np.asarray(graph.draw_negatives(SEED, batch.edges, batch.stay, CODES, 2)).T
-    stays = np.append(batch.stay, -1)[batch.code_visit]
+    stays = np.append(batch.stay, np.int32(-1))[batch.code_visit]
     negatives = dict(zip(zip(stays.tolist(), batch.code.tolist(), strict=True), drawn, strict=True))
     params = jax.tree.map(np.float64, params)
     return params, base, negatives, batching.grid_stays(lot).ravel(), grads, losses, internals

@@ -23,7 +23,7 @@ def notes_and_labels(count=2000, words=4000):
 
 
 def distance(scorer, setting, notes, labels):
-    exact = LogisticRegression(**setting, solver="newton-cg", tol=1e-9).fit(notes, labels)
+    exact = LogisticRegression(alpha=1 / setting["C"], solver="newton-cg", tol=1e-9).fit(notes, labels)
     wanted = exact.decision_function(notes)
     return np.sqrt(np.mean((scorer.scores(notes) - wanted) ** 2)) / np.std(wanted)
 

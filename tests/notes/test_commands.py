@@ -2,12 +2,15 @@ import dataclasses
 import json
 import shutil
 import stat
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import notes_baseline
+from medcas_jax.errors import UserError
 from notes_baseline.commands import eval_notes, predict_notes, train_notes
 from notes_baseline.models.features import Inputs
 from notes_baseline.models.model import fit_model
@@ -15,6 +18,7 @@ from notes_baseline.models.runs import load_run
 from notes_baseline.models.scorers import Calibration
 from notes_baseline.settings import CLASSIFIERS, PAPER_FEATURES, Cell
 from notes_baseline.study.results import write_scores
+from notes_baseline.topics import NoteTopics
 from tests.notes.corpus import SMALL_FLAGS, data_flag, dataset_of, few_settings, labelled_notes, search_of
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "notes_format_1"
@@ -215,3 +219,11 @@ def test_real_notes_scored_by_a_model_of_simulated_ones_are_not_called_simulated
     run = dataclasses.replace(load_run(FIXTURE / "lr"), simulated=True)
     assert "learned from simulated notes" in write_scores(tmp_path, run, dataset_of(labelled_notes(40)), 0)[1]
     assert "notes are simulated" not in (tmp_path / "report.html").read_text()
+
+
+def test_without_gensim_topics_are_refused_with_the_way_to_get_it(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    with pytest.raises(UserError, match=r"python -m notes_baseline\.install_gensim"):
+        notes_baseline.fit("absent.csv", out=tmp_path / "model")
+    with pytest.raises(UserError, match="needs gensim"):
+        NoteTopics().fit(["a note"])

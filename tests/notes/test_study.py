@@ -72,7 +72,7 @@ def test_the_table_of_fits_equals_a_plain_grid_search():
     pipeline = make_pipeline(
         TfidfVectorizer(min_df=3, max_df=0.9, stop_words="english"), LogisticRegression(tol=1e-8)
     )
-    grid = {"logisticregression__C": [setting["C"] for setting in FAMILIES["lr"].settings[5::10]]}
+    grid = {"logisticregression__alpha": [1 / setting["C"] for setting in FAMILIES["lr"].settings[5::10]]}
     plain = GridSearchCV(pipeline, grid, scoring="roc_auc", cv=PredefinedSplit(search.folds), refit=False)
     plain.fit(train["text"], train["readmitted"])
     np.testing.assert_allclose(trials.cv_auc[5::10], plain.cv_results_["mean_test_score"], atol=0.003)

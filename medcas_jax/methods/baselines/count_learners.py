@@ -41,7 +41,7 @@ class Examples(NamedTuple):
         """Returns the weight of each outcome's cases."""
         return self.outcomes.multiply(self.weights).sum(axis=0, dtype=float)
 
-    def select(self, columns: np.ndarray) -> "Examples":
+    def select(self, columns: np.ndarray) -> Examples:
         weights = self.weights[:, columns] if self.weights.shape[1] > 1 else self.weights
         own = None if self.own is None else self.own[:, columns]
         return Examples(self.features, self.outcomes[:, columns], weights, own)
@@ -91,7 +91,7 @@ def solve_ridge(
     few steps. `start` and the result are features, then the intercept, by outcomes.
     """
     rates, mean = train.base_rates(), train.features.mean(axis=0).astype(np.float32)
-    variance = np.append(np.maximum(train.features.power(2).mean(axis=0) - mean**2, 0), 1)
+    variance = np.append(np.maximum(train.features.power(2).mean(axis=0) - mean**2, 0), np.float64(1))
     penalties = np.full(start.shape, penalty, np.float32)
     penalties[-1] = 0
     if train.own is not None:

@@ -58,7 +58,7 @@ class Record(NamedTuple):
     codes: sparse.csr_array
     numbers: np.ndarray
 
-    def only(self, kept: np.ndarray | slice) -> "Record":
+    def only(self, kept: np.ndarray | slice) -> Record:
         return Record(*(part[kept] for part in self))
 
 

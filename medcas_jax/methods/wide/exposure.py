@@ -23,15 +23,13 @@ class Exposure(NamedTuple):
     events: np.ndarray
 
     @classmethod
-    def of(
-        cls, knots: np.ndarray, times: np.ndarray, happened: np.ndarray, weights: np.ndarray
-    ) -> "Exposure":
+    def of(cls, knots: np.ndarray, times: np.ndarray, happened: np.ndarray, weights: np.ndarray) -> Exposure:
         edges, basis = base_rates.bins(knots, _BINS_A_PIECE)
         time = (times[:, None] - edges[:-1]).clip(0, np.diff(edges))
         events = (np.searchsorted(edges[1:-1], times)[:, None] == np.arange(len(basis))) & happened[:, None]
         return cls(basis.T, time * weights[:, None], events * weights[:, None])
 
-    def only(self, rows: np.ndarray) -> "Exposure":
+    def only(self, rows: np.ndarray) -> Exposure:
         return Exposure(self.basis, self.time[rows], self.events[rows])
 
     def log_likelihood(self, log_rates: np.ndarray) -> float:

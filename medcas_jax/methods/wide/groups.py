@@ -35,7 +35,7 @@ class OwnHistory(NamedTuple):
     terms: np.ndarray
 
     @classmethod
-    def of(cls, record: Record, groups: np.ndarray) -> "OwnHistory":
+    def of(cls, record: Record, groups: np.ndarray) -> OwnHistory:
         counts = record.counts[:, groups].tocsc().tocoo()
         cells, stays = (counts.row, counts.col), record.stays[counts.row]
         now, recent = (
@@ -112,9 +112,7 @@ class GroupsFit:
     spread: np.ndarray
 
     @classmethod
-    def start(
-        cls, rows: Labelled, groups: np.ndarray, columns: np.ndarray, blocks: np.ndarray
-    ) -> "GroupsFit":
+    def start(cls, rows: Labelled, groups: np.ndarray, columns: np.ndarray, blocks: np.ndarray) -> GroupsFit:
         """For the outcomes `groups`, from the design's `columns`. `blocks` is of all the design's columns."""
         total = rows.weights.sum()
         share = (np.sum(rows.outcomes.T @ rows.weights) + 1) / (total * len(groups) + len(groups) + 1)

@@ -63,7 +63,7 @@ class HazardFit:
     ridges: list[Ridges]
 
     @classmethod
-    def start(cls, knots: np.ndarray, blocks: np.ndarray, scores: int) -> "HazardFit":
+    def start(cls, knots: np.ndarray, blocks: np.ndarray, scores: int) -> HazardFit:
         """With 1 of `scores` there is no early one."""
         shapes, bends = np.array([np.ones(len(knots)), 0 * knots]), np.zeros((2, len(QUANTILES)))
         model = WideHazard(

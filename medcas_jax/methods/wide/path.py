@@ -64,10 +64,10 @@ class WidePath(NamedTuple):
         return named | {"shares": self.shares}
 
     @classmethod
-    def restore(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "WidePath":
+    def restore(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> WidePath:
         def part(name: str, kind: Any) -> Any:
             found = [arrays.get(f"{prefix}{name}/{field}") for field in kind._fields]
             return None if found[0] is None else kind(*found)
 
         kinds = (Design, WideHazard, WideHazard, WideGroups, WideGroups, TreeHazard)
-        return cls._make([*map(part, cls._fields, kinds), arrays[f"{prefix}shares"]])
+        return cls._make([*map(part, cls._fields[:-1], kinds, strict=True), arrays[f"{prefix}shares"]])

@@ -147,7 +147,9 @@ def as_frame(table: PageTable) -> pd.DataFrame:
 def as_text(table: PageTable) -> str:
     lines = [table.columns, *table.rows]
     widths = [max(len(str(cell)) for cell in column) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, map(str, line), widths)).rstrip() for line in lines)
+    return "\n".join(
+        "  ".join(map(str.ljust, map(str, line), widths, strict=True)).rstrip() for line in lines
+    )
 
 
 def as_latex(table: PageTable, note: str = "") -> str:

@@ -42,7 +42,7 @@ def calibration_chart(
     series = [_calibration_series(label, sample, time_days) for label, sample in samples.items()]
     if not any(np.size(line.x) > 1 for line in series):
         return []
-    highest = max(np.nanmax(np.r_[line.x, line.y, line.high, 0]) for line in series)
+    highest = max(np.nanmax(np.hstack([line.x, line.y, np.asarray(line.high, float), 0])) for line in series)
     span = (0, min(1.0, 1.05 * highest))
     drawing = charts.lines(
         [*series, charts.Series("", span, span, guide=True)],
@@ -74,7 +74,7 @@ def decision_chart(samples: Mapping[str, Outcomes], caption: str, *, same_rows: 
     series = [_decision_series(label, sample, thresholds) for label, sample in samples.items()]
     if not any(np.size(line.x) > 1 for line in series):
         return []
-    highest = max(np.nanmax(np.r_[line.y, line.high, 0]) for line in series)
+    highest = max(np.nanmax(np.hstack([line.y, np.asarray(line.high, float), 0])) for line in series)
     last = max(np.r_[line.x, 0].max() for line in series)
     series.append(charts.Series("Call nobody" if same_rows else "", thresholds[[0, -1]], [0, 0], guide=True))
     if same_rows:

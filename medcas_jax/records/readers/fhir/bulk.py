@@ -8,7 +8,7 @@ import itertools
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,9 +19,6 @@ from medcas_jax.records.flow import Ledger
 from medcas_jax.records.readers.fhir.resources import Head, Resource
 from medcas_jax.tables import limits
 from medcas_jax.tables.table import ROW, Part, Table
-
-_Kind = TypeVar("_Kind", bound=Resource)
-_Line = TypeVar("_Line")
 
 _SUFFIXES = (".ndjson", ".ndjson.gz", ".jsonl", ".jsonl.gz")
 _BATCH_ROWS = 50_000
@@ -69,7 +66,7 @@ class Bulk:
         repeats = sum(len(found[name]) // 3 - count for name, count in self.counts.items())
         self.ledger.count("dropped", "Repeat or earlier version of a resource", repeats, "resources")
 
-    def each(self, kind: type[_Kind]) -> Iterator[tuple[int, _Kind]]:
+    def each[Kind: Resource](self, kind: type[Kind]) -> Iterator[tuple[int, Kind]]:
         """The row and content of each resource of a type, but those that stand for nothing that happened."""
         is_wanted, decoder, voids = np.zeros(self._end, bool), msgspec.json.Decoder(kind), 0
         is_wanted[self._rows.get(kind.__name__, [])] = True
@@ -118,16 +115,16 @@ def _lines(path: Path) -> Iterator[str]:
                 yield line
     except UnicodeError:
         raise UserError(f"{path} is not text in UTF-8, as FHIR's JSON must be. Export it again.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
+    except gzip.BadGzipFile, EOFError, zlib.error:
         raise UserError(f"{path} is cut off or damaged. Download it again.") from None
 
 
-def _decoded(decoder: msgspec.json.Decoder[_Line], line: str, path: Path | str, number: int) -> _Line:
+def _decoded[Line](decoder: msgspec.json.Decoder[Line], line: str, path: Path | str, number: int) -> Line:
     try:
         return decoder.decode(line)
     except msgspec.ValidationError as error:  # It names the element and the types, never a value.
         raise UserError(f"{path}, line {number}: not FHIR R4. {error}. Export it as R4.") from None
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         raise UserError(
             f"{path}, line {number}: not one whole resource in JSON. Is the file cut off, or indented?"
         ) from None

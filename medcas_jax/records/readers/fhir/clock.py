@@ -23,7 +23,7 @@ class LocalClock(NamedTuple):
     marks: pl.DataFrame
 
     @classmethod
-    def of(cls, table: Table, name: str) -> "LocalClock":
+    def of(cls, table: Table, name: str) -> LocalClock:
         """The commonest zone of a column, and those within an hour: its summer or winter time."""
         times = _parsed(table, name).drop_nulls()
         is_usual = pl.col("zone") == pl.col("zone").mode().min()

@@ -86,7 +86,7 @@ def _text(attachment: Attachment) -> str:
         return ""
     try:
         text = base64.b64decode(attachment.data).decode(header.get_content_charset("utf-8"), "replace")
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         return ""
     return (text if header.get_content_type() == "text/plain" else _Words.of(text)).strip()
 

@@ -1,7 +1,6 @@
 """References from one resource to another, in each of their forms."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 from urllib.parse import unquote
 
 from medcas_jax.records.readers.fhir.resources import (
@@ -14,7 +13,7 @@ from medcas_jax.records.readers.fhir.resources import (
     Reference,
 )
 
-Named: TypeAlias = Patient | Encounter | Coded | Medication
+type Named = Patient | Encounter | Coded | Medication
 
 
 def target(reference: Reference, kind: str) -> str:
@@ -64,7 +63,7 @@ class Directory:
     def id_of(self, name: str) -> str | None:
         return self._ids.get(name)
 
-    def redirected(self, successors: dict[str, str]) -> "Directory":
+    def redirected(self, successors: dict[str, str]) -> Directory:
         """The directory in which each of these ids stands for its last successor."""
 
         def last(one: str) -> str:

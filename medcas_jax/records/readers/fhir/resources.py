@@ -49,7 +49,7 @@ class Extension(Element, frozen=True):
     url: str = ""
     value_coding: Coding = Coding()
     value_string: str = ""
-    extension: tuple["Extension", ...] = ()
+    extension: tuple[Extension, ...] = ()
 
 
 class Meta(Element, frozen=True):
