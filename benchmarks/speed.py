@@ -159,7 +159,7 @@ def _gradient_timer(bench: Workbench) -> Callable[[], float]:
     params = bench.init(jax.random.key(0))["params"]
     batches = jax.device_put(list(itertools.islice(bench.batches(0), 12)))
     losses = functools.partial(programs.losses, bench.network, base=bench.base_rates, seed=np.uint32(0))
-    gradient = devices.jit(jax.grad(lambda params, batch: sum(losses(params, batch))), effort=3)
+    gradient = devices.jit(jax.grad(lambda params, batch: sum(losses(params, batch))))
 
     def milliseconds() -> float:
         started = time.perf_counter()

@@ -17,7 +17,7 @@ from medcas_jax.errors import UserError
 from medcas_jax.storage import threads
 
 _AXIS = "patients"
-_VISITS_AN_EFFORT = (16_000, 300_000, 600_000)  # From which each further effort pays.
+_FEW_VISITS = 16_000
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -36,7 +36,7 @@ def mesh() -> Mesh:
 
 
 def compile_over_shards(
-    function: Callable, *, gather: bool, donate: Sequence[int] = (), effort: int = 2
+    function: Callable, *, gather: bool, donate: Sequence[int] = (), optimised: bool = True
 ) -> Any:
     """Jits `function(shard_of_batch, *shared)` to run on every device.
 
@@ -45,11 +45,11 @@ def compile_over_shards(
         gather: Whether results are joined along their first axis. If not, `function` must make them equal
             on all devices, by `total`.
         donate: Arguments whose memory may be reused.
-        effort: See `jit`.
+        optimised: See `jit`.
     """
 
     if jax.device_count() == 1:
-        return jit(function, effort, donate_argnums=donate)
+        return jit(function, optimised, donate_argnums=donate)
 
     def sharded(batch: Any, *shared: Any) -> Any:
         in_specs = (PartitionSpec(_AXIS), *(PartitionSpec() for _ in shared))
@@ -58,7 +58,7 @@ def compile_over_shards(
             batch, *shared
         )
 
-    return jit(sharded, effort, donate_argnums=donate)
+    return jit(sharded, optimised, donate_argnums=donate)
 
 
 def total(tree: Any) -> Any:
@@ -66,22 +66,20 @@ def total(tree: Any) -> Any:
     return tree if jax.device_count() == 1 else jax.lax.psum(tree, _AXIS)
 
 
-def jit(function: Callable, effort: int = 2, **options: Any) -> Any:
+def jit(function: Callable, optimised: bool = True, **options: Any) -> Any:
     """`jax.jit`, with results on every device and the compiler settings that suit these models.
 
-    `effort` is how hard a CPU's compiler works, from 0 to 3. Against 2, effort 1 compiles in two thirds of
-    the time and runs a fifth slower or more; 0 compiles in a fifth of the time and runs six times slower.
-    Only 3, which takes a third longer, moves a scatter's test of its index out of the loop over a row. The
-    masked stores that it saves are a fifth of a step on CPUs without AVX-512.
+    A CPU's program that is not `optimised` compiles in two thirds of the time, and runs five times slower.
+    XLA's levels above 1 take longer to compile, and run these models no faster.
     """
-    tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": (0, 1, 1, 3)[effort]}
+    tuned = {**_CPU_OPTIONS, "xla_backend_optimization_level": int(optimised)}
     tuned = {"cpu": tuned, "gpu": _GPU_OPTIONS}.get(jax.default_backend(), {})
     return jax.jit(function, out_shardings=_sharding(), compiler_options=tuned, **options)
 
 
-def effort_for(visits: float) -> int:
-    """The `effort` at which a network's program is soonest compiled and run on so many visits in all."""
-    return sum(visits >= least for least in _VISITS_AN_EFFORT)
+def repays_optimising(visits: float) -> bool:
+    """Whether a network's program is then sooner compiled and run on so many visits in all."""
+    return visits >= _FEW_VISITS
 
 
 def in_turn(function: Callable, jobs: Sequence) -> Iterator:

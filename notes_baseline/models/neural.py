@@ -27,7 +27,7 @@ _WIDTH = 32
 _BATCH = 32
 _MAX_EPOCHS = 30
 _PATIENCE_STEPS = 150
-_RUN_ONCE = {"xla_backend_optimization_level": 0}  # It compiles in a fifth of the time.
+_RUN_ONCE = {"xla_backend_optimization_level": 0}  # It compiles far sooner.
 
 
 class WordLstm(nn.Module):

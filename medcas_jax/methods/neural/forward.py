@@ -19,7 +19,7 @@ from medcas_jax.training import batching, devices, loop
 BASE = "base_rates"
 """Where those are kept among the weights."""
 _USUAL_CALLS = 15
-_MANY_LOTS = 64  # These repay more effort in compiling, and a program that gives only the wait.
+_MANY_LOTS = 64  # For these, a program that gives only the wait saves more than it takes to compile.
 
 
 @runtime.caching_compilations
@@ -34,10 +34,9 @@ def forward(
     """See `NetworkMethod.outputs`."""
     # With no rows, the first stay is run to learn the outputs' shapes.
     lots = batching.forecast_lots(visits, rows if len(rows) else np.array([0]), jax.device_count())
-    are_many = len(lots) >= _MANY_LOTS
-    effort = max(forecast_effort(lots[0].rows.size), 2 * are_many)
-    program = programs.outputs(network, internals, with_groups, effort)
-    of_wait = programs.outputs(network, (), False, effort) if are_many else program
+    optimised = is_optimised(lots[0].rows.size)
+    program = programs.outputs(network, internals, with_groups, optimised)
+    of_wait = program if len(lots) < _MANY_LOTS else programs.outputs(network, (), False, optimised)
     weights, for_time, base = _on_devices(_Weights(params))
     if for_time is not None and not (with_groups or internals):
         weights, for_time = for_time, None
@@ -60,9 +59,9 @@ def forward(
     return gathered
 
 
-def forecast_effort(batch_visits: int) -> int:
+def is_optimised(batch_visits: int) -> bool:
     """It goes by the shape alone, so that validating, scoring and trying out reasons share their programs."""
-    return devices.effort_for(batch_visits * _USUAL_CALLS)
+    return devices.repays_optimising(batch_visits * _USUAL_CALLS)
 
 
 class _Weights:

@@ -153,7 +153,7 @@ class NetworkMethod:
         )
 
         def validate(params: Any) -> np.ndarray:
-            program = programs.outputs(network, (), True, forward.forecast_effort(held[0].position.size))
+            program = programs.outputs(network, (), True, forward.is_optimised(held[0].position.size))
             losses = devices.in_turn(lambda batch: program(batch, params, constants)[1], held)
             return np.sum(list(losses), (0, 1), float)
 

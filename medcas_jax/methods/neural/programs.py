@@ -26,38 +26,39 @@ def losses(network: nn.Module, params: Any, batch: Batch, base: BaseRates, seed:
 def initialise(network: nn.Module, annealed: bool) -> Any:
     """(key, batch, base) -> the starting state."""
     return devices.jit(
-        lambda key, *inputs: step.initial_state(network.init(key, *inputs)["params"], annealed), effort=0
+        lambda key, *inputs: step.initial_state(network.init(key, *inputs)["params"], annealed),
+        optimised=False,
     )
 
 
 @_cached
-def train_step(network: nn.Module, annealed: bool, effort: int) -> Any:
+def train_step(network: nn.Module, annealed: bool, optimised: bool) -> Any:
     """(batch, state, base, schedule) -> state."""
     function = functools.partial(step.train_step, functools.partial(losses, network), annealed)
-    return devices.compile_over_shards(function, gather=False, donate=(1,), effort=effort)
+    return devices.compile_over_shards(function, gather=False, donate=(1,), optimised=optimised)
 
 
 @_cached
-def gradients(network: nn.Module, effort: int) -> Any:
+def gradients(network: nn.Module, optimised: bool) -> Any:
     """(piece, state, base, schedule, pieces) -> `Gradients`."""
     function = functools.partial(step.gradients, functools.partial(losses, network))
-    return devices.compile_over_shards(function, gather=False, effort=effort)
+    return devices.compile_over_shards(function, gather=False, optimised=optimised)
 
 
 @_cached
-def update(annealed: bool, effort: int) -> Any:
+def update(annealed: bool, optimised: bool) -> Any:
     """(gradients, state, schedule) -> state."""
-    return devices.jit(functools.partial(step.update, annealed), effort, donate_argnums=1)
+    return devices.jit(functools.partial(step.update, annealed), optimised, donate_argnums=1)
 
 
 @_cached
-def add(effort: int) -> Any:
+def add(optimised: bool) -> Any:
     """(gradients, gradients) -> their sum."""
-    return devices.jit(optax.tree.add, effort, donate_argnums=0)
+    return devices.jit(optax.tree.add, optimised, donate_argnums=0)
 
 
 @_cached
-def outputs(network: nn.Module, internals: tuple[str, ...], with_groups: bool, effort: int) -> Any:
+def outputs(network: nn.Module, internals: tuple[str, ...], with_groups: bool, optimised: bool) -> Any:
     """(batch, params, base) -> `Outputs` with only the parts that are named, and each shard's two losses.
 
     Only the plainest form has the losses. It both validates and forecasts, since compiling takes longer than
@@ -71,7 +72,7 @@ def outputs(network: nn.Module, internals: tuple[str, ...], with_groups: bool, e
             return kept._replace(group_probs=None), None
         return kept, None if internals else jnp.array([result[1][:2]], jnp.float32)
 
-    return devices.compile_over_shards(function, gather=True, effort=effort)
+    return devices.compile_over_shards(function, gather=True, optimised=optimised)
 
 
 @_cached
@@ -86,4 +87,4 @@ def summarise_waits(censored: bool) -> Any:
         mean_days = point_process.expectation(hazard, jnp.expm1) if censored else jnp.expm1(mean_log_days)
         return point_process.cumulative_incidence(hazard, times), mean_days, mean_log_days
 
-    return devices.compile_over_shards(lambda inputs: jax.vmap(one)(*inputs), gather=True, effort=1)
+    return devices.compile_over_shards(lambda inputs: jax.vmap(one)(*inputs), gather=True)

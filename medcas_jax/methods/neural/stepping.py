@@ -35,16 +35,16 @@ class Stepper:
     ) -> None:
         """Hands the `compilers` a program for each shape of batch. Of `state`, only the shapes are read."""
         self._build, self._base, self._schedule = bench.training.build, base, schedule
-        effort = devices.effort_for(bench.epochs * bench.training.visits)
-        self._add, self._update = programs.add(effort), programs.update(annealed, effort)
+        optimised = devices.repays_optimising(bench.epochs * bench.training.visits)
+        self._add, self._update = programs.add(optimised), programs.update(annealed, optimised)
         self._programs: dict[tuple, Future] = {}
         for shape, lot in {lot.shape: lot for lot in bench.training.epoch(bench.seed, 0)}.items():
             first, *others = lot.pieces(jax.device_count())
             inputs = (self._batch(first), state, base, schedule)
             if others:
-                lowered = programs.gradients(bench.network, effort).lower(*inputs, np.float32(1))
+                lowered = programs.gradients(bench.network, optimised).lower(*inputs, np.float32(1))
             else:
-                lowered = programs.train_step(bench.network, annealed, effort).lower(*inputs)
+                lowered = programs.train_step(bench.network, annealed, optimised).lower(*inputs)
             self._programs[shape] = compilers.submit(lowered.compile)
 
     def __call__(self, lot: batching.Lot, state: step.State) -> step.State:
