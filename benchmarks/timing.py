@@ -35,9 +35,9 @@ def run_python(folder: Path, *arguments: Any, cache: str = "", check: bool = Tru
     environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache" / cache), "PYTHONPATH": str(ROOT)}
     cpu_seconds: dict[int, float] = {}
     peak, started = 0, time.perf_counter()
-    with (folder / "log").open("w") as log:
+    with (folder / "output").open("w") as output, (folder / "errors").open("w") as errors:
         process = psutil.Popen(
-            [sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log
+            [sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=errors
         )
         while process.poll() is None:
             resident = 0
@@ -47,7 +47,7 @@ def run_python(folder: Path, *arguments: Any, cache: str = "", check: bool = Tru
                     resident += member.memory_info().rss
             peak = max(peak, resident)
             time.sleep(_POLL_SECONDS)
-    seconds, output = round(time.perf_counter() - started, 2), (folder / "log").read_text()
+    seconds = round(time.perf_counter() - started, 2)
     if process.returncode and check:
-        raise RuntimeError(output)
-    return Cost(seconds, sum(cpu_seconds.values()), round(peak / 1e9, 2), output)
+        raise RuntimeError((folder / "errors").read_text())
+    return Cost(seconds, sum(cpu_seconds.values()), round(peak / 1e9, 2), (folder / "output").read_text())
