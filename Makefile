@@ -9,7 +9,7 @@ demo: install  ## Trains on a simulated hospital, and prints where the report is
 	$(BIN)/train_medcas
 
 test: .venv/dev-installed
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 install: .venv/installed
 
@@ -37,6 +37,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | .venv/wheels
-	$(BIN)/python -m pip install --quiet --constraint=constraints.txt --editable='.[dev]'
-	$(BIN)/python -m pip install --quiet --no-deps $(REFERENCES)
+	$(BIN)/python -m pip install --quiet --constraint=constraints.txt uv
+	$(BIN)/uv pip install --quiet --python=$(BIN)/python --constraint=constraints.txt --editable='.[dev]'
+	$(BIN)/uv pip install --quiet --python=$(BIN)/python --no-deps $(REFERENCES)
 	@touch $@ .venv/installed

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,25 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(50_000)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command that is started compiles the source again.
+sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", deadline=None, derandomize=True, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 SHARED = Path(os.environ.get("MEDCAS_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+# A slow file that began last would run alone while the other workers wait.
+SLOWEST = (
+    "product/test_docs.py",
+    "methods/test_contract.py",
+    "training/test_processes.py",
+    "comparison/test_command.py",
+    "raters/test_browser.py",
+)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.path.as_posix().endswith(SLOWEST))
 
 
 @pytest.fixture(scope="session")
