@@ -85,7 +85,7 @@ def start_server(modules: Sequence[str]) -> None:
     Args:
         modules: What the jobs need. It imports them once, so none may start a thread or a device.
     """
-    forkserver.set_forkserver_preload([__name__, *modules])
+    forkserver.set_forkserver_preload([f"{__package__}.fork_server", __name__, *modules])
     with _ctrl_c_ignored():  # The server and its workers inherit this, and leave Ctrl-C to this process.
         forkserver.ensure_running()
 
@@ -126,7 +126,8 @@ def _serve(job: Job, modules: Sequence[str], pipe: Any) -> None:
     except (Exception, KeyboardInterrupt) as error:
         error.add_note(traceback.format_exc())
         answer = error
-    pipe.send(answer)
+    with contextlib.suppress(ConnectionError):  # The parent has died.
+        pipe.send(answer)
 
 
 def _end_with_parent() -> None:
