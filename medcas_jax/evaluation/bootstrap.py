@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 NOT_AVAILABLE = "n/a"
-_BLOCK_CELLS = 2_000_000
+_BLOCK_CELLS, _DRAWS_AT_ONCE = 2_000_000, 30_000
 
 
 class Interval(NamedTuple):
@@ -156,6 +156,8 @@ def resample(
         num_resamples = int(np.clip(5_000_000 // max(size, 1), 200, 1000))
     generator = np.random.default_rng(seed)
     counts = np.ones((1 + num_resamples, size), np.uint8)
-    for row in counts[1:]:
-        row[:] = np.bincount(generator.integers(max(size, 1), size=size), minlength=size)
+    height = max(1, _DRAWS_AT_ONCE // max(size, 1))
+    for rows in np.split(counts[1:], range(height, num_resamples, height)):
+        drawn = generator.integers(max(size, 1), size=rows.shape) + size * np.arange(len(rows))[:, None]
+        rows[:] = np.bincount(drawn.ravel(), minlength=rows.size).reshape(rows.shape)
     return Resamples(patient, np.ascontiguousarray(counts.T), np.ones(len(patient)) * weights)

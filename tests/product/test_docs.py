@@ -1,5 +1,6 @@
 """Runs every `sh` and `python` example in the manual, and watches what they connect to and leave behind."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import jax
 import pytest
+
+from tests.product.reader import COMMANDS
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,24 +33,37 @@ def examples(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.fixture
-def run(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(WATCH)
-    (tmp_path / "work").mkdir()
+@pytest.fixture(scope="module")
+def watch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("watch")
+    (folder / "sitecustomize.py").write_text(WATCH)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def reader(watch):
     environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}",
-        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir or str(tmp_path / "cache"),
+        "PYTHONPATH": f"{watch}{os.pathsep}{ROOT}",
+        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir or str(watch / "cache"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "NETWORK_LOG": str(tmp_path / "network.log"),
+        "NETWORK_LOG": str(watch / "network.log"),
     }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-m", "tests.product.reader"], env=environment, **pipes
+    ) as process:
+        yield process
+
+
+@pytest.fixture
+def run(reader, watch, tmp_path):
+    """Follows an example, and gives what it connected to."""
 
     def run(language, code):
-        program = ["bash", "-e"] if language == "sh" else [sys.executable]
-        done = subprocess.run(
-            [*program, "-c", code], cwd=tmp_path / "work", env=environment, capture_output=True
-        )
-        assert done.returncode == 0, f"{code}\n{done.stderr.decode()}"
+        (watch / "network.log").write_text("")
+        print(json.dumps([str(tmp_path), language, code]), file=reader.stdin, flush=True)
+        assert not (failure := json.loads(reader.stdout.readline())), f"{code}\n{failure}"
+        return (watch / "network.log").read_text()
 
     return run
 
@@ -55,19 +71,29 @@ def run(tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run_offline_and_keep_their_files_private(page, run, tmp_path):
     for language, code in examples(page):
-        run(language, code)
-    assert not (tmp_path / "network.log").exists(), (tmp_path / "network.log").read_text()
-    for path in (tmp_path / "work").rglob("*"):
+        assert not run(language, code)
+    for path in tmp_path.rglob("*"):
         if path.suffix in (".csv", ".html", ".json", ".npy", ".npz", ".parquet"):
             assert not path.stat().st_mode & 0o077, path
 
 
-def test_the_watch_sees_a_connection(run, tmp_path):
-    run(
-        "python",
-        "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.socket().connect(s.getsockname())",
+def test_the_watch_sees_a_connection(run):
+    code = (
+        "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.socket().connect(s.getsockname())"
     )
-    assert "socket.connect" in (tmp_path / "network.log").read_text()
+    assert "socket.connect" in run("python", code)
+
+
+@pytest.mark.parametrize("example", [("sh", "build_cohort --mistyped"), ("sh", "false"), ("python", "1 / 0")])
+def test_an_example_that_fails_is_noticed(run, example):
+    with pytest.raises(AssertionError, match="Traceback"):
+        run(*example)
+
+
+@pytest.mark.parametrize("command", sorted(COMMANDS.names))
+def test_each_command_starts_from_a_shell(command):
+    done = subprocess.run([Path(sys.executable).with_name(command), "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and "Flags:" in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

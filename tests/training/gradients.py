@@ -32,7 +32,7 @@ def work(values):
     loss = functools.partial(programs.losses, network)
     state, schedule = step.initial_state(params, True), step.Schedule(1, 0, 0, np.uint32(3))
     program = devices.compile_over_shards(
-        lambda batch, state: step.gradients(loss, batch, state, base, schedule), gather=False
+        lambda batch, state: step.gradients(loss, batch, state, base, schedule), gather=False, optimised=False
     )
     result = program(devices.split(batches.build(batches.epoch(0, 0)[0])), devices.replicate(state))
     leaves = [np.ravel(np.asarray(leaf)) for leaf in jax.tree.leaves(result)]
