@@ -10,6 +10,7 @@ from medcas_jax.prediction.choice import Choice
 from medcas_jax.records import histories
 from medcas_jax.records.schema import Cohort
 from medcas_jax.runs.run import Run
+from medcas_jax.training import devices
 
 SOON_DAYS = 30.0
 """The risk that ranks a call list and that reasons explain is within so many days, or by the horizon."""
@@ -55,11 +56,18 @@ def find_effects(
     places, causes = kinds.of(choice.rows[chosen], is_long[chosen])
     owners = chosen[places]
     lengths = histories.lengths_of(cohort, choice.rows)[owners]
-    changes, days = np.empty(len(owners)), np.array([SOON_DAYS])
-    for chunk in tqdm(histories.parts(lengths), "Reasons", leave=False, disable=None, delay=2):
+    chunks, changes, days = histories.parts(lengths), np.empty(len(owners)), np.array([SOON_DAYS])
+
+    def risks_without(chunk: np.ndarray) -> np.ndarray:
         whose = choice.take(owners[chunk])
         edited, rows = kinds.without(whose.rows, causes[chunk])
         forecast = run.look_ahead(edited, rows, days, whose.elapsed_days, with_groups=False).forecast
-        changes[chunk] = risks[owners[chunk]] - np.asarray(forecast.readmitted)[:, 0]
+        return np.asarray(forecast.readmitted)[:, 0]
+
+    found = tqdm(
+        devices.in_turn(risks_without, chunks), "Reasons", len(chunks), leave=False, disable=None, delay=2
+    )
+    for chunk, without in zip(chunks, found, strict=True):
+        changes[chunk] = risks[owners[chunk]] - without
     order = np.lexsort((causes, -np.abs(changes).round(6), owners))
     return Effects(owners[order], causes[order], changes[order])
