@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import pytest
@@ -29,6 +31,13 @@ sys.addaudithook(watch)
 """
 
 
+class Watch(NamedTuple):
+    """Where the hook is, and a function that gives the connections since it was last called."""
+
+    folder: Path
+    news: Callable[[], str]
+
+
 def examples(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
@@ -37,16 +46,19 @@ def examples(page):
 def watch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("watch")
     (folder / "sitecustomize.py").write_text(WATCH)
-    return folder
+    (folder / "network.log").touch()
+    with (folder / "network.log").open() as log:
+        yield Watch(folder, log.read)
+        assert not log.read(), "Something connected after the last example, or at the exit."
 
 
 @pytest.fixture(scope="module")
 def reader(watch):
     environment = os.environ | {
-        "PYTHONPATH": f"{watch}{os.pathsep}{ROOT}",
-        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir or str(watch / "cache"),
+        "PYTHONPATH": f"{watch.folder}{os.pathsep}{ROOT}",
+        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir or str(watch.folder / "cache"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "NETWORK_LOG": str(watch / "network.log"),
+        "NETWORK_LOG": str(watch.folder / "network.log"),
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
@@ -60,10 +72,9 @@ def run(reader, watch, tmp_path):
     """Follows an example, and gives what it connected to."""
 
     def run(language, code):
-        (watch / "network.log").write_text("")
         print(json.dumps([str(tmp_path), language, code]), file=reader.stdin, flush=True)
         assert not (failure := json.loads(reader.stdout.readline())), f"{code}\n{failure}"
-        return (watch / "network.log").read_text()
+        return watch.news()
 
     return run
 
